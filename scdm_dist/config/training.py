@@ -1,0 +1,32 @@
+"""Settings of the meta-training loop. `None` leaves the choice to the preset and the data."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from scdm_dist.config.base import Settings
+
+Readout = Literal["structural", "source_isolated", "risk_gap"]
+
+
+class TrainingSettings(Settings):
+    preset: Literal["screened", "paper"] = "screened"
+    """`paper` is SCDM as published."""
+    lag: int | None = Field(None, ge=1)
+    """Longest delay at which one variable may act on another, in time steps."""
+    seed: int = Field(0, ge=0)
+    """Fixes every random choice."""
+    steps: int | None = Field(None, ge=0)
+    """Most outer steps."""
+    tasks_per_step: int | Literal["all"] | None = None
+    """Targets sampled for each outer step."""
+    support: int | None = Field(None, ge=1)
+    """Rows that a task adapts on."""
+    query: int | None = Field(None, ge=1)
+    """Rows that score the adapted task."""
+    inner_steps: int | None = Field(None, ge=0)
+    """Adaptation steps per task."""
+    latents: int = Field(0, ge=0)
+    """Hidden drivers to model and report."""
+    readout: Readout | None = None
+    """The readout that `scores` and `edges` use unless told otherwise."""

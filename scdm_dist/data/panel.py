@@ -1,0 +1,49 @@
+"""The numbers that discovery works on."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Panel:
+    """Cleaned, standardised series on a regular time grid, with sequences stacked along the rows."""
+
+    values: np.ndarray
+    """float32 [row, variable]. NaN where missing; a constant or duplicate column is all zeros."""
+    bounds: np.ndarray
+    """int64 [sequence + 1]. Sequence s is rows bounds[s]:bounds[s + 1], and no window leaves it."""
+    targets: np.ndarray
+    """int64, ascending: the variables to fit."""
+    sources: np.ndarray
+    """int64, ascending: the variables that an edge may start from."""
+    covariates: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    """int64: variables that every target is conditioned on. They are neither sources nor targets."""
+    allowed: np.ndarray | None = None
+    """int64 [variable, slot], padded with -1: each target's only permitted sources. None permits all."""
+    forbidden: np.ndarray = field(default_factory=lambda: np.empty((0, 2), np.int64))
+    """int64 [edge, 2] as (source, target)."""
+
+    @property
+    def variables(self) -> int:
+        return int(self.values.shape[1])
+
+    def position(self) -> np.ndarray:
+        """For each row, how many rows of its sequence come before it."""
+        return np.arange(self.bounds[-1]) - np.repeat(self.bounds[:-1], np.diff(self.bounds))
+
+    def permitted(self, targets: np.ndarray) -> np.ndarray:
+        """bool [target, variable]: which edges may exist into each of `targets`. Self-edges may not."""
+        slots = np.arange(len(targets))
+        mask = np.zeros((len(targets), self.variables + 1), bool)  # the spare column takes the padding
+        mask[:, self.sources] = True
+        if self.allowed is not None:
+            listed = np.zeros_like(mask)
+            listed[slots[:, None], self.allowed[targets]] = True
+            mask &= listed
+        slot_of = np.full(self.variables, -1)
+        slot_of[targets] = slots
+        source, slot = self.forbidden[:, 0], slot_of[self.forbidden[:, 1]]
+        mask[slot[slot >= 0], source[slot >= 0]] = False
+        mask[slots, targets] = False
+        return mask[:, :-1]

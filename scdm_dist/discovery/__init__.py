@@ -1,0 +1,1 @@
+"""The maths of discovery: tensors in, tensors out."""

@@ -1,0 +1,53 @@
+"""A pool, its listeners and its checkpoint folder: all that a stage needs to run, report and resume."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from scdm_dist.execution.events import Event, Listener, StageAdvanced, StageFinished, StageStarted
+from scdm_dist.execution.pool import Block, Pool, Worker
+from scdm_dist.files import Arrays, load_arrays, save_arrays
+
+
+@dataclass
+class Workspace:
+    pool: Pool
+    listeners: Sequence[Listener] = ()
+    checkpoints: Path | None = None
+    timings: dict[str, float] = field(default_factory=dict)
+
+    def emit(self, event: Event) -> None:
+        for listener in self.listeners:
+            listener(event)
+
+    @contextmanager
+    def stage(self, name: str, total: int = 1) -> Iterator[None]:
+        """Report and time a stage. A stage entered again adds to its time."""
+        self.emit(StageStarted(name, total))
+        started = time.perf_counter()
+        yield
+        self.timings[name] = self.timings.get(name, 0.0) + time.perf_counter() - started
+        self.emit(StageFinished(name, self.timings[name]))
+
+    def map_blocks(
+        self, stage: str, work: Callable[[Worker, Block], Arrays], blocks: Sequence[Block], part: str = ""
+    ) -> Iterator[Arrays]:
+        """Run `work` on every block that has no saved result, and yield all results in order.
+
+        `part` tells apart several passes of one stage. Blocks must not depend on the number of workers.
+        """
+        folder = self.checkpoints and self.checkpoints / f"{stage}{part}"
+        paths = [folder and folder / f"{index}.safetensors" for index in range(len(blocks))]
+        saved = [path if path and path.exists() else None for path in paths]
+        with self.stage(stage, len(blocks)):
+            fresh = self.pool.map(
+                work, [block for block, done in zip(blocks, saved, strict=True) if not done]
+            )
+            for index, (path, done) in enumerate(zip(paths, saved, strict=True)):
+                result = load_arrays(done) if done else next(fresh)
+                if path and not done:
+                    save_arrays(path, result)
+                self.emit(StageAdvanced(stage, index + 1))
+                yield result

@@ -1,0 +1,1 @@
+"""The one outer loop, its parameter store, and the stages of each preset."""

@@ -1,0 +1,38 @@
+"""What a preset asks of the outer loop."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from scdm_dist.files import Arrays
+
+
+@dataclass(frozen=True)
+class Plan:
+    targets: np.ndarray
+    """The variables to train. Row i of the gates belongs to `targets[i]`."""
+    seed: int
+    steps: int
+    tasks_per_step: int
+    sampler: Literal["uniform", "least_visited"]
+    rate: float
+    """Adam's rate for the shared parameters."""
+    gate_rate: float
+    weight_decay: float
+    clip_norm: float
+    validate_every: int
+    patience: int | None
+    """Validations without a new best that end training."""
+    dense_gates: bool = True
+    """Whether Adam also moves the gates of targets that a step did not sample."""
+    cosine_decay: bool = False
+    """Whether both rates fall to zero over `steps`."""
+
+
+class Trained(NamedTuple):
+    """The parameters with the lowest validation loss, and the losses on the way (see `Findings.history`)."""
+
+    shared: np.ndarray
+    gates: np.ndarray
+    history: Arrays
