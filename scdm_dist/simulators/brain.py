@@ -23,10 +23,10 @@ def fmri(
     sequences: int = 1,
     *,
     hidden: int = 0,
-    noise: float = 0.2,
+    noise: float = 0.4,
 ) -> System:
     """Regions in 7 networks. The blood response differs by region, and by subject (one per sequence)."""
-    links = _modular_links(rng, variables, hidden, NETWORKS, parents=12, weights=(0.1, 0.25))
+    links = _modular_links(rng, variables, hidden, NETWORKS, draws=16, weights=(0.04, 0.2))
     own = rng.uniform(0.2, 0.4, (1, links.nodes))
     peaks = rng.uniform(4.5, 5.5, (links.nodes, 1)) + rng.uniform(-0.5, 0.5, sequences)
     values = _bold(rng, own, _saturating(links), peaks, length, repetition=2.0, noise=noise)
@@ -40,11 +40,11 @@ def voxel(
     sequences: int = 1,
     *,
     hidden: int = 4,
-    noise: float = 0.1,
+    noise: float = 0.2,
 ) -> System:
     """Voxels in regions of 50. Each slow hidden driver moves its share of the regions."""
     regions = max(1, variables // VOXELS_PER_REGION)
-    links = _modular_links(rng, variables, 0, regions, parents=7, weights=(0.15, 0.3))
+    links = _modular_links(rng, variables, 0, regions, draws=8, weights=(0.1, 0.25))
     driven = np.arange(variables if hidden else 0)
     drivers = variables + driven * hidden // variables
     links += Links(
@@ -63,10 +63,10 @@ def eeg(
     sequences: int = 1,
     *,
     hidden: int = 0,
-    noise: float = 0.3,
+    noise: float = 0.6,
 ) -> System:
     """Damped theta, alpha and beta oscillators in 7 networks, under broadband background activity."""
-    links = _modular_links(rng, variables, hidden, NETWORKS, parents=11, weights=(0.06, 0.15))
+    links = _modular_links(rng, variables, hidden, NETWORKS, draws=15, weights=(0.04, 0.14))
     angle = (
         2 * math.pi / EEG_HERTZ * rng.choice(EEG_BANDS, links.nodes) * rng.uniform(0.85, 1.15, links.nodes)
     )
@@ -84,18 +84,20 @@ def _modular_links(
     variables: int,
     hidden: int,
     modules: int,
-    parents: int,
+    draws: int,
     weights: tuple[float, float],
 ) -> Links:
-    """Mostly excitatory links, two thirds of them within a module. Hidden nodes send but do not receive."""
+    """Mostly excitatory links, two thirds of them within a module. Hidden nodes send but do not receive.
+
+    Each target draws `draws` sources, of which some repeat.
+    """
     nodes = variables + hidden
     size = math.ceil(variables / modules)
-    # A few more draws than parents, since some repeat.
-    targets = np.repeat(np.arange(variables), min(parents + parents // size * 2 + parents // 4, nodes // 2))
+    targets = np.repeat(np.arange(variables), min(draws, nodes // 2))
     near = (targets // size * size + rng.integers(size, size=len(targets))) % variables
     anywhere = rng.integers(variables, size=len(targets))
     sources = np.where(rng.random(len(targets)) < 2 / 3, near, anywhere)
-    reach = min(parents, variables)
+    reach = min(draws, variables)
     reached = np.argsort(rng.random((hidden, variables)))[:, :reach].ravel()
     sources, targets = distinct(
         np.r_[sources, variables + np.repeat(np.arange(hidden), reach)], np.r_[targets, reached]
@@ -118,7 +120,7 @@ def _bold(
     repetition: float,
     noise: float,
 ) -> np.ndarray:
-    """Neural activity blurred by a double-gamma response that peaks after `peaks` [node, sequence] seconds."""
+    """Neural activity blurred by a double-gamma response. `peaks` [node, sequence] is in seconds."""
     seconds = np.arange(repetition, RESPONSE_SECONDS, repetition)[:, None, None]
 
     def bump(peak: np.ndarray, sharpness: float) -> np.ndarray:

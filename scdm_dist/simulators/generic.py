@@ -8,8 +8,8 @@ from scdm_dist.errors import InputError
 from scdm_dist.simulators.network import Links, evolve, random_pairs, signed, stabilise, unit_shocks
 from scdm_dist.simulators.system import System
 
-DRIVER_MEMORY = 0.8
-DRIVER_REACH = 0.4
+DRIVER_MEMORY = 0.9
+DRIVER_REACH = 0.5
 
 # Each has about zero mean and unit variance at the spread that these systems settle to.
 CURVES = (
@@ -32,7 +32,7 @@ def var(
     """A stable sparse vector autoregression."""
     sources, targets = random_pairs(rng, variables, parents)
     lags, weights = rng.integers(1, lag + 1, len(sources)), signed(rng, 0.2, 0.4, len(sources))
-    own, drivers = _memory_and_drivers(rng, variables, hidden)
+    own, drivers = _memory_and_drivers(rng, variables, hidden, lag)
     own, links = stabilise(own, Links(variables, sources, targets, lags, weights) + drivers)
     values = evolve(own, links.drive, unit_shocks(rng, length, links.nodes, sequences), lag)
     return System(values, links.sources, links.targets, hidden)
@@ -52,7 +52,7 @@ def additive(
     sources, targets = random_pairs(rng, variables, parents)
     lags, weights = rng.integers(1, lag + 1, len(sources)), signed(rng, 0.25, 0.5, len(sources))
     kinds = rng.integers(len(CURVES) + 1, size=len(sources))
-    own, drivers = _memory_and_drivers(rng, variables, hidden)
+    own, drivers = _memory_and_drivers(rng, variables, hidden, lag)
     *curved, straight = (
         Links(drivers.nodes, sources[chosen], targets[chosen], lags[chosen], weights[chosen])
         for chosen in kinds == np.arange(len(CURVES) + 1)[:, None]
@@ -95,17 +95,19 @@ def products(
         # Softly clipped: a loop of plain products diverges.
         return left.deliver(4 * np.tanh(left.read(states, t) / 2) * np.tanh(right.read(states, t) / 2))
 
-    own, _ = _memory_and_drivers(rng, variables, hidden=0)
+    own, _ = _memory_and_drivers(rng, variables, 0, lag)
     values = evolve(own, drive, unit_shocks(rng, length, variables, sequences), lag)
     both = left + right
     return System(values, both.sources, both.targets)
 
 
-def _memory_and_drivers(rng: np.random.Generator, variables: int, hidden: int) -> tuple[np.ndarray, Links]:
+def _memory_and_drivers(
+    rng: np.random.Generator, variables: int, hidden: int, lag: int
+) -> tuple[np.ndarray, Links]:
     """Each node's weight on its own last value, and links from slow hidden drivers that have no parents."""
     own = np.r_[rng.uniform(0.2, 0.5, variables), np.full(hidden, DRIVER_MEMORY)]
     reach = max(2, round(DRIVER_REACH * variables))
     targets = np.argsort(rng.random((hidden, variables)))[:, :reach].ravel()
     sources = variables + np.repeat(np.arange(hidden), reach)
-    weights = signed(rng, 0.6, 1.2, len(targets))
-    return own[None], Links(variables + hidden, sources, targets, np.ones_like(targets), weights)
+    lags, weights = rng.integers(1, lag + 1, len(targets)), signed(rng, 0.8, 1.5, len(targets))
+    return own[None], Links(variables + hidden, sources, targets, lags, weights)

@@ -41,9 +41,13 @@ class System:
         ]
 
     def edges(self) -> pd.DataFrame:
-        """The true graph as a table of `source` and `target`, which stays small at any size."""
+        """The true graph as a table of `source` and `target`, which stays small at any size.
+
+        With hidden drivers, a column `hidden` marks the edges that start from one.
+        """
         pairs = np.unique(np.column_stack([self.sources, self.targets]), axis=0)
-        return pd.DataFrame({"source": self.names[pairs[:, 0]], "target": self.names[pairs[:, 1]]})
+        table = pd.DataFrame({"source": self.names[pairs[:, 0]], "target": self.names[pairs[:, 1]]})
+        return table.assign(hidden=pairs[:, 0] >= self.observed) if self.hidden else table
 
     def truth(self) -> pd.DataFrame:
         """0/1 [source, target] with an empty diagonal. Each hidden driver adds a row but no column."""

@@ -1,0 +1,89 @@
+"""Methods to compare against: from a list of tables [time, variable] and a lag to scores [source, target]."""
+
+import numpy as np
+import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
+
+PENALTIES = np.geomspace(0.3, 0.001, 14)
+TUNING_TARGETS = 100
+HELD_OUT = 0.2
+
+
+def pcmci(series: list[pd.DataFrame], lag: int) -> pd.DataFrame:
+    """Tigramite's PCMCI with partial correlation. An edge scores its strongest lag."""
+    from tigramite.data_processing import DataFrame
+    from tigramite.independence_tests.parcorr import ParCorr
+    from tigramite.pcmci import PCMCI
+
+    data = DataFrame(dict(enumerate(_standardised(series))), analysis_mode="multiple")
+    found = PCMCI(data, ParCorr()).run_pcmci(tau_min=1, tau_max=lag, pc_alpha=0.05)
+    return _named(np.nan_to_num(np.abs(found["val_matrix"][:, :, 1:])).max(axis=2), series)
+
+
+def group_lasso(series: list[pd.DataFrame], lag: int) -> pd.DataFrame:
+    """A VAR with one group per edge and free own lags. Held-out rows choose the penalty."""
+    windows = np.concatenate(
+        [sliding_window_view(part.astype(np.float32), lag + 1, axis=0) for part in _standardised(series)]
+    )
+    past, now = windows[:, :, :-1].reshape(len(windows), -1), windows[:, :, -1]
+    past, now = past - past.mean(axis=0), now - now.mean(axis=0)
+    variables, split = now.shape[1], int((1 - HELD_OUT) * len(now))
+
+    sample = np.arange(0, variables, -(-variables // TUNING_TARGETS))
+    trial = GroupLasso(past[:split], now[:split, sample], sample, lag)
+    errors: list[float] = []
+    for penalty in PENALTIES:
+        errors.append(np.mean((past[split:] @ trial.solve(penalty) - now[split:, sample]) ** 2))
+        if np.argmin(errors) < len(errors) - 2:
+            break
+    final = GroupLasso(past, now, np.arange(variables), lag)
+    final.solve(PENALTIES[np.argmin(errors)])
+    return _named(final.strengths(), series)
+
+
+class GroupLasso:
+    """Minimises mean(error^2) / 2 + penalty * sum of group norms for many targets at once, by ADMM."""
+
+    STEP = 0.2
+    RELAXATION = 1.7
+
+    def __init__(self, past: np.ndarray, now: np.ndarray, targets: np.ndarray, lag: int) -> None:
+        gram = past.T @ past / len(past)
+        gram[np.diag_indices_from(gram)] += self.STEP
+        self._inverse = np.linalg.inv(gram)
+        self._moments = past.T @ now / len(past)
+        self._weights, self._dual = np.zeros_like(self._moments), np.zeros_like(self._moments)
+        self._targets, self._lag = targets, lag
+
+    def solve(self, penalty: float, tolerance: float = 1e-3) -> np.ndarray:
+        """Weights [source * lag, target], starting from the last solution."""
+        for _ in range(500):
+            before = self._weights
+            dense = self._inverse @ (self._moments + self.STEP * (before - self._dual))
+            proposal = self.RELAXATION * dense + (1 - self.RELAXATION) * before + self._dual
+            kept = np.maximum(1 - float(penalty) / self.STEP / (self._norms(proposal) + 1e-12), 0)
+            kept[self._targets, np.arange(len(self._targets))] = 1
+            self._weights = proposal * np.repeat(kept, self._lag, axis=0)
+            self._dual = proposal - self._weights
+            moved = max(np.linalg.norm(self._weights - before), np.linalg.norm(self._weights - dense))
+            if moved <= tolerance * np.linalg.norm(self._weights):
+                break
+        return self._weights
+
+    def strengths(self) -> np.ndarray:
+        """Ranks edges by their norm, and the zero ones by how near they came to entering."""
+        return self._norms(self._weights + self._dual)
+
+    def _norms(self, weights: np.ndarray) -> np.ndarray:
+        return np.linalg.norm(weights.reshape(-1, self._lag, weights.shape[1]), axis=1)
+
+
+def _standardised(series: list[pd.DataFrame]) -> list[np.ndarray]:
+    """Neither peer is given missing values: they are interpolated."""
+    whole = pd.concat(series).astype(float)
+    center, scale = whole.mean(), whole.std().replace(0, 1)
+    return [((part - center) / scale).interpolate().fillna(0).to_numpy() for part in series]
+
+
+def _named(scores: np.ndarray, series: list[pd.DataFrame]) -> pd.DataFrame:
+    return pd.DataFrame(scores, index=series[0].columns, columns=series[0].columns)
