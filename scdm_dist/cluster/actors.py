@@ -1,0 +1,125 @@
+"""The processes that hold a `Worker` and the served object. They only pass calls on and time them."""
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import ray
+import torch
+from ray import exceptions
+from ray.actor import ActorHandle
+
+from scdm_dist.execution.pool import ServerLostError, Worker
+
+LOSSES = (
+    exceptions.RayActorError,
+    exceptions.ActorUnschedulableError,
+    exceptions.ObjectLostError,
+    exceptions.OutOfMemoryError,
+    exceptions.NodeDiedError,
+    exceptions.WorkerCrashedError,
+)
+"""How Ray says that a process, or the node that held its answer, is gone."""
+
+
+class LostError(Exception):
+    """An actor died before its answer arrived."""
+
+
+def fetch(answer: ray.ObjectRef) -> Any:
+    """Wait for an actor's answer. What its code raised is raised as itself."""
+    try:
+        return ray.get(answer)
+    except exceptions.RayTaskError as failure:
+        raise failure.cause from failure
+    except LOSSES as loss:
+        raise LostError(str(loss)) from loss
+
+
+class Seat(NamedTuple):
+    """Where a worker runs."""
+
+    node: str
+    gpus: str
+    """As in CUDA_VISIBLE_DEVICES."""
+    device: str
+
+
+class Usage(NamedTuple):
+    """What one block cost."""
+
+    seconds: float
+    server_seconds: float
+    """The part of `seconds` spent waiting for the server."""
+    server_calls: int
+    gpu_bytes: int
+
+
+@dataclass
+class RemoteServer:
+    actor: ActorHandle
+    generation: int
+    seconds: float = 0.0
+    calls: int = 0
+
+    def call(self, method: str, *args: Any) -> Any:
+        started = time.perf_counter()
+        try:
+            return fetch(self.actor.call.remote(self.generation, method, args))
+        except LostError as loss:
+            raise ServerLostError(f"The parameter server was lost: {loss}") from loss
+        finally:
+            self.seconds += time.perf_counter() - started
+            self.calls += 1
+
+
+class WorkerActor:
+    def __init__(self, threads: int) -> None:
+        torch.set_num_threads(threads)
+        self._gpus = ",".join(map(str, ray.get_gpu_ids()))
+        self._worker = Worker(torch.device("cuda" if self._gpus and torch.cuda.is_available() else "cpu"))
+        self._server: RemoteServer | None = None
+
+    def seat(self) -> Seat:
+        return Seat(ray.get_runtime_context().get_node_id(), self._gpus, self._worker.device.type)
+
+    def run(
+        self,
+        work: Callable[[Worker, Any], Any],
+        block: Any,
+        shared: dict[str, ray.ObjectRef | None],
+        server: RemoteServer | None,
+    ) -> tuple[Any, Usage]:
+        """Take in the shared values and the server that are new since the last call, then do the work."""
+        started = time.perf_counter()
+        if server:
+            self._server = self._worker.server = server
+        for name, stored in shared.items():
+            self._worker.receive(name, None if stored is None else ray.get(stored))
+        if self._server:
+            self._server.seconds, self._server.calls = 0.0, 0
+        result = work(self._worker, block)
+        waited, calls = (self._server.seconds, self._server.calls) if self._server else (0.0, 0)
+        gpu_bytes = torch.cuda.memory_reserved() if self._worker.device.type == "cuda" else 0
+        return result, Usage(time.perf_counter() - started, waited, calls, gpu_bytes)
+
+
+class ServerActor:
+    def __init__(self, threads: int, gpus: str) -> None:
+        """`gpus` is a worker's GPU to share: the two take turns, so reserving another would waste it."""
+        torch.set_num_threads(threads)
+        os.environ["CUDA_VISIBLE_DEVICES"] = gpus
+        self._device = torch.device("cuda" if gpus else "cpu")
+        self._generation = -1
+        self._served: object = None
+
+    def host(self, generation: int, build: Callable[[torch.device], object] | None) -> None:
+        self._generation, self._served = generation, None
+        self._served = build(self._device) if build else None
+
+    def call(self, generation: int, method: str, args: tuple[Any, ...]) -> Any:
+        if generation != self._generation:
+            raise ServerLostError("This parameter server has been replaced.")
+        return getattr(self._served, method)(*args)

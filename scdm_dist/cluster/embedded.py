@@ -1,0 +1,111 @@
+"""A Ray that belongs to one run: on loopback, behind a fresh token, and gone afterwards."""
+
+import os
+import secrets
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import ray
+from ray._private import node, ray_constants
+from ray._raylet import AuthenticationTokenLoader, Config
+
+# Ray's sockets lie under its folder, and a socket's path is limited to about 100 bytes.
+LONGEST_TEMP_ROOT = 20
+
+
+@contextmanager
+def environment(values: Mapping[str, str]) -> Iterator[None]:
+    """Set variables for the block, and leave all others to whoever changes them."""
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def private_network() -> Iterator[Path]:
+    """Nodes started in the block listen on loopback, ask for a new token and report no usage.
+
+    Yields a scratch folder for them. A node's API server needs more: see `embedded_ray`.
+    """
+    root = tempfile.gettempdir()
+    root = root if len(os.fsencode(root)) <= LONGEST_TEMP_ROOT else "/tmp"
+    with tempfile.TemporaryDirectory(prefix="scdm-", dir=root, ignore_cleanup_errors=True) as scratch:
+        settings = {
+            "RAY_TMPDIR": scratch,
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": secrets.token_hex(32),
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:1",
+            ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
+            "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
+        }
+        try:
+            with environment(settings), mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
+                _reload_token()
+                yield Path(scratch)
+        finally:
+            _reload_token()
+
+
+@contextmanager
+def embedded_ray(cpus: int, gpus: int) -> Iterator[None]:
+    """Start a one-node Ray with these logical resources, and connect to it."""
+    # The API server asks cloud metadata addresses where it is, whatever the settings, so it must not start.
+    # Nothing here needs it or the two monitors. Should Ray rename one, this fails before anything starts.
+    needless = dict.fromkeys(("start_api_server", "start_monitor", "start_log_monitor"), mock.DEFAULT)
+    with (
+        private_network(),
+        mock.patch.multiple(node.Node, **needless),
+        driver(
+            address="local",
+            num_cpus=cpus,
+            num_gpus=gpus,
+            include_dashboard=False,
+            _skip_env_hook=True,  # Under `uv run` the hook uploads the current folder.
+            _system_config={"enable_metrics_collection": False, "task_events_report_interval_ms": 0},
+        ),
+    ):
+        yield
+
+
+@contextmanager
+def driver(**options: Any) -> Iterator[None]:
+    """Be a Ray driver for the block, without the changes that Ray makes to its host process."""
+    with environment({"PYTHONBREAKPOINT": os.environ.get("PYTHONBREAKPOINT", "")}):
+        try:
+            with _sigterm_kept():
+                ray.init(log_to_driver=False, logging_level="ERROR", **options)
+            yield
+        finally:
+            with _sigterm_kept():
+                ray.shutdown(wait_for_processes=True)
+
+
+@contextmanager
+def _sigterm_kept() -> Iterator[None]:
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
+
+
+def _reload_token() -> None:
+    """Ray reads its authentication settings once per process unless told to read them again."""
+    Config.initialize("")
+    AuthenticationTokenLoader.instance().reset_cache()
