@@ -17,6 +17,8 @@ class Workspace:
     listeners: Sequence[Listener] = ()
     checkpoints: Path | None = None
     timings: dict[str, float] = field(default_factory=dict)
+    checkpoint_seconds: float = 20.0
+    """Least time between two checkpoints of the outer loop."""
 
     def emit(self, event: Event) -> None:
         for listener in self.listeners:
@@ -24,11 +26,12 @@ class Workspace:
 
     @contextmanager
     def stage(self, name: str, total: int = 1) -> Iterator[None]:
-        """Report and time a stage. A stage entered again adds to its time."""
+        """Report and time a stage. A stage entered again adds to its time; stages inside it do not."""
         self.emit(StageStarted(name, total))
-        started = time.perf_counter()
+        started, counted = time.perf_counter(), sum(self.timings.values())
         yield
-        self.timings[name] = self.timings.get(name, 0.0) + time.perf_counter() - started
+        inner = sum(self.timings.values()) - counted
+        self.timings[name] = self.timings.get(name, 0.0) + time.perf_counter() - started - inner
         self.emit(StageFinished(name, self.timings[name]))
 
     def map_blocks(

@@ -28,6 +28,8 @@ class Plan:
     """Whether Adam also moves the gates of targets that a step did not sample."""
     cosine_decay: bool = False
     """Whether both rates fall to zero over `steps`."""
+    validation_targets: int | None = None
+    """Validate on a fixed sample of at most this many targets. None takes all."""
 
 
 class Trained(NamedTuple):
