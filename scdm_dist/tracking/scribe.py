@@ -1,0 +1,147 @@
+"""The process that talks to MLflow. It reads requests on stdin and reports its state on stdout."""
+
+import gc
+import json
+import math
+import os
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TextIO
+
+from scdm_dist.tracking.address import database_file, without_credentials
+
+REQUEST_SECONDS = 10
+"""Silence after which MLflow gives up on an HTTP request."""
+ACTION_SECONDS = 12.0
+"""The same for any store, enforced by the fit."""
+RETRY_SECONDS = 3.0
+"""The same for a store that has already failed."""
+LOCAL_SECONDS = 120.0
+"""A file cannot be down, but its machine can be busy."""
+SLOWEST_UPLOAD = 1e6
+"""Bytes a second."""
+LAST_TRIES_SECONDS = 1.0
+RETRY_PAUSE_SECONDS = 0.4
+GATHER_SECONDS = 1.0
+"""How long metrics may wait for others to share a request with."""
+
+BATCH = 1000
+"""Metrics that one request may hold."""
+
+Request = tuple[str, dict[str, Any]]
+
+
+class Scribe:
+    """Carries out requests in order. While the fit goes on, it outwaits a store that is down."""
+
+    def __init__(self, requests: Iterable[str], reports: TextIO) -> None:
+        self._reports = reports
+        self._backlog: deque[Request] = deque()
+        self._urgent = threading.Event()
+        self._closed = threading.Event()
+        self._ended = False
+        self._local = False
+        self._run_id: str | None = None
+        self._refusal: str | None = None
+        self._outage: str | None = None
+        threading.Thread(target=self._listen, args=(requests,), daemon=True).start()
+
+    def work(self) -> None:
+        try:
+            self._record()
+        except ImportError as error:
+            self._refusal = f"{error}. Install mlflow"
+        self._report(ACTION_SECONDS, done=True)
+
+    def _listen(self, requests: Iterable[str]) -> None:
+        with suppress(json.JSONDecodeError):  # a killed fit may leave half a line
+            for action, arguments in map(json.loads, requests):
+                self._backlog.append((action, arguments))
+                self._ended = action == "end"
+                if action != "metrics":
+                    self._urgent.set()
+        if not self._ended:
+            self._backlog.append(("end", {"status": "KILLED"}))
+        self._closed.set()
+        self._urgent.set()
+
+    def _record(self) -> None:
+        from scdm_dist.tracking.recorder import Recorder, is_refusal
+
+        gc.freeze()
+        gc.enable()
+        recorder = Recorder()
+        failing_since = math.inf
+        while self._backlog or not self._closed.is_set():
+            if not self._backlog:
+                self._report(ACTION_SECONDS)
+                self._urgent.wait(GATHER_SECONDS)
+                self._urgent.clear()
+                continue
+            action, arguments = self._next()
+            if action == "open" and self._closed.is_set() and not self._ended:
+                return  # the fit was killed, and its resumption may be opening a run by now
+            started = time.monotonic()
+            self._report(self._allowance(arguments))
+            try:
+                getattr(recorder, action)(**arguments)
+            except Exception as error:
+                cause = without_credentials(str(error) or repr(error)).splitlines()[0]
+                if action == "open" or not is_refusal(error):
+                    self._outage, failing_since = cause, min(failing_since, started)
+                    if self._closed.is_set() and time.monotonic() - failing_since > LAST_TRIES_SECONDS:
+                        return
+                    self._backlog.appendleft((action, arguments))
+                    self._report(ACTION_SECONDS)
+                    time.sleep(RETRY_PAUSE_SECONDS)
+                    continue
+                self._refusal = cause
+            self._run_id, self._outage, failing_since = recorder.run_id, None, math.inf
+
+    def _allowance(self, arguments: dict[str, Any]) -> float:
+        """How long the fit should wait for a request, once it has nothing else to do."""
+        if "uri" in arguments:
+            self._local = database_file(arguments["uri"]) is not None
+        if self._local:
+            return LOCAL_SECONDS
+        if self._outage:
+            return RETRY_SECONDS
+        return ACTION_SECONDS + _size(arguments.get("paths", ())) / SLOWEST_UPLOAD
+
+    def _next(self) -> Request:
+        action, arguments = self._backlog.popleft()
+        while action == "metrics" and self._backlog and self._backlog[0][0] == "metrics":
+            if len(arguments["rows"]) >= BATCH:
+                break
+            arguments["rows"] += self._backlog.popleft()[1]["rows"]
+        return action, arguments
+
+    def _report(self, seconds: float, done: bool = False) -> None:
+        """Tell the fit how things stand, and within how many `seconds` it will hear more."""
+        state = {"run_id": self._run_id, "problem": self._outage or self._refusal, "done": done}
+        with suppress(BrokenPipeError):
+            print(json.dumps({**state, "seconds": seconds}), file=self._reports, flush=True)
+
+
+def _size(paths: Iterable[str]) -> int:
+    files = (file for path in map(Path, paths) for file in (path, *path.rglob("*")))
+    return sum(file.stat().st_size for file in files if file.is_file())
+
+
+def main() -> None:
+    os.nice(5)  # training comes first
+    gc.disable()  # until MLflow is imported: collecting meanwhile only slows that down
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", str(REQUEST_SECONDS))
+    reports = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # MLflow prints links
+    Scribe(sys.stdin, reports).work()
+    os._exit(0)  # nothing is left to flush, and unloading MLflow takes time
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,12 @@
+"""Reading back what was logged."""
+
+from mlflow import MlflowClient
+
+
+def runs_in(uri):
+    client = MlflowClient(uri)
+    return client.search_runs([experiment.experiment_id for experiment in client.search_experiments()])
+
+
+def curve(uri, run_id, name):
+    return sorted((point.step, point.value) for point in MlflowClient(uri).get_metric_history(run_id, name))
