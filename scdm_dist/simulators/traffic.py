@@ -102,7 +102,7 @@ def _roads(rng: np.random.Generator, sensors: int) -> tuple[pd.DataFrame, np.nda
 def _usual_counts(rng: np.random.Generator, times: pd.DatetimeIndex, sensors: int) -> np.ndarray:
     """[time, sensor]: a daytime plateau, and on weekdays two rush hours."""
     hours = (times.hour + times.minute / 60).to_numpy(np.float32)[:, None]
-    weekday = (times.dayofweek < 5)[:, None]
+    weekday = (times.day_of_week < 5)[:, None]
 
     def bump(hour: float, width: float) -> np.ndarray:
         shifted = rng.normal(hour, 0.4, sensors).astype(np.float32)
@@ -110,4 +110,4 @@ def _usual_counts(rng: np.random.Generator, times: pd.DatetimeIndex, sensors: in
 
     lanes, inbound = rng.uniform(150, 450, sensors).astype(np.float32), rng.random(sensors, np.float32)
     rush = inbound * bump(8, 1.2) + (1 - inbound) * bump(17, 1.5)
-    return lanes * (0.15 + 0.7 * bump(13.5, 4.5) + 0.6 * weekday.astype(np.float32) * rush)
+    return lanes * (0.08 + 0.8 * bump(13.5, 3.5) + 0.6 * weekday.astype(np.float32) * rush)

@@ -47,15 +47,20 @@ def _write_largest(table: pd.DataFrame, path: Path) -> None:
         frame = file.create_group("t")
         frame.attrs.update(ndim=2, nblocks=1)
         for key, text in {"pandas_type": "frame", "pandas_version": "0.15.2", "encoding": "UTF-8"}.items():
-            frame.attrs[key] = np.bytes_(text)
+            frame.attrs[key] = _text(text)
         for axis, labels, kind in (
             ("axis0", names, "string"),
             ("axis1", stamps, "datetime64"),
             ("block0_items", names, "string"),
         ):
-            frame.attrs[f"{axis}_variety"] = np.bytes_("regular")
-            frame.create_dataset(axis, data=labels).attrs["kind"] = np.bytes_(kind)
+            frame.attrs[f"{axis}_variety"] = _text("regular")
+            frame.create_dataset(axis, data=labels).attrs["kind"] = _text(kind)
         frame.create_dataset("block0_values", data=table.to_numpy(np.float64)).attrs["transposed"] = 1
+
+
+def _text(value: str) -> np.ndarray:
+    """PyTables reads an attribute as text only if it has a fixed length and is marked UTF-8."""
+    return np.array(value.encode(), h5py.string_dtype("utf-8", len(value)))
 
 
 LAYOUTS: dict[str, tuple[str, Callable[[pd.DataFrame, Path], object]]] = {

@@ -1,0 +1,1 @@
+"""How good a graph is: against a true graph, or by checks that need none."""

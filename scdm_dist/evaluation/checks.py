@@ -1,0 +1,60 @@
+"""The outcome of checking a graph without a true one, and its file in a run folder."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from scdm_dist.errors import InputError
+from scdm_dist.files import atomic_path
+
+FILE_NAME = "checks.json"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class GraphChecks:
+    """Signs that a graph is plausible. They do not show that any one edge is causal."""
+
+    forecast: pd.DataFrame
+    """`edges`, `mae` and `rmse` for the graphs `discovered`, `self_only`, `random` and `distance_matched`."""
+    distance: pd.DataFrame | None
+    """Quartiles in kilometres for `top_edges` and `random_pairs`. None without coordinates."""
+    notes: list[str]
+
+    def __str__(self) -> str:
+        tables = [table for table in (self.forecast, self.distance) if table is not None]
+        printed = [
+            table.reset_index().to_string(index=False, float_format="{:.5g}".format) for table in tables
+        ]
+        return "\n\n".join([*printed, "\n".join(self.notes)])
+
+    def save(self, folder: str | Path) -> Path:
+        """Write `checks.json` into a run's folder, where the report finds it."""
+        distance = None if self.distance is None else self.distance.to_dict("tight")
+        content = {"forecast": self.forecast.to_dict("tight"), "distance": distance, "notes": self.notes}
+        path = Path(folder) / FILE_NAME
+        with atomic_path(path) as scratch:
+            scratch.write_text(json.dumps({"version": FORMAT_VERSION, **content}), encoding="utf-8")
+        return path
+
+
+def load_checks(folder: str | Path) -> GraphChecks | None:
+    """The checks saved in a run's folder, if any."""
+    path = Path(folder) / FILE_NAME
+    if not path.exists():
+        return None
+    try:
+        content = json.loads(path.read_text(encoding="utf-8"))
+        if content["version"] != FORMAT_VERSION:
+            raise ValueError(f"its format is {content['version']}, not {FORMAT_VERSION}")
+        distance = content["distance"] and _table(content["distance"])
+        return GraphChecks(_table(content["forecast"]), distance, content["notes"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"Cannot read {path}: {error}. Run `scdm evaluate` again.") from error
+
+
+def _table(content: dict[str, Any]) -> pd.DataFrame:
+    return pd.DataFrame.from_dict(content, orient="tight")
