@@ -1,0 +1,37 @@
+"""What each way in loads. Each case needs an interpreter of its own."""
+
+import subprocess
+import sys
+
+import pytest
+
+HEAVY = {"torch", "pandas", "numpy", "pydantic", "scipy", "pyarrow", "matplotlib", "ray", "mlflow"}
+FIT = "import scdm_dist as sd; sd.fit(sd.simulate('var', variables=5, length=400)[0], lag=2, steps=5, preset={!r})"
+
+
+def loaded_by(code):
+    script = f"{code}\nimport sys; print(*sys.modules)"
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return set(result.stdout.splitlines()[-1].split())
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import scdm_dist",
+        "import scdm_dist.tracking.tracker",
+        "import sys; from scdm_dist.cli import main; sys.argv[1:] = ['--help']\ntry: main()\n"
+        "except SystemExit as exit: assert not exit.code",
+    ],
+    ids=["package", "tracker", "help"],
+)
+def test_nothing_heavy_is_loaded_at_the_start(code):
+    assert not loaded_by(code) & HEAVY
+
+
+@pytest.mark.parametrize("preset", ["screened", "paper"])
+def test_a_fit_in_this_process_loads_only_what_it_needs(preset):
+    loaded = loaded_by(FIT.format(preset))
+    assert "torch" in loaded
+    assert not loaded & {"ray", "mlflow", "matplotlib", "networkx", "torch._dynamo"}
