@@ -1,9 +1,12 @@
 """Methods to compare against: from a list of tables [time, variable] and a lag to scores [source, target]."""
 
+from importlib.util import find_spec
+
 import numpy as np
 import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 
+HAS_TIGRAMITE = find_spec("tigramite") is not None
 PENALTIES = np.geomspace(0.3, 0.001, 14)
 TUNING_TARGETS = 100
 HELD_OUT = 0.2

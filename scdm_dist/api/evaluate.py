@@ -1,0 +1,101 @@
+"""Judge a graph: against a true one, or by checks that need none."""
+
+import math
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from scdm_dist.errors import InputError
+from scdm_dist.evaluation.graphs import Pairs, as_names, read_scores, read_truth, table_pairs
+from scdm_dist.evaluation.metrics import Ranking, strongest
+from scdm_dist.evaluation.scoring import Evaluation, align, judge, rank
+
+
+def evaluate(
+    run: Any,
+    truth: Any,
+    *,
+    readout: str | None = None,
+    top_k: int | None = None,
+    threshold: float | None = None,
+    validation: tuple[Any, Any] | None = None,
+    hidden: Collection[str] = (),
+) -> Evaluation:
+    """Compare a run, or any method's scores, with the true graph. Variables are matched by name.
+
+    Scores and `truth` may each be a matrix [source, target], an edge table or a file. `hidden` names
+    variables of `truth` that were withheld from the data.
+
+    F1, SHD, precision and recall judge the run's own selected graph; for bare scores, as many top pairs as
+    there are true edges. To select otherwise give `top_k`, `threshold`, or `validation`: the (run, truth) of
+    another system, whose best threshold is then applied here.
+    """
+    if sum(choice is not None for choice in (top_k, threshold, validation)) > 1:
+        raise InputError("Give at most one of top_k, threshold and validation.")
+    if top_k is not None and top_k < 0:
+        raise InputError(f"top_k must be at least 0, not {top_k}.")
+    if validation is not None:
+        threshold = choose_threshold(*validation, readout=readout, hidden=hidden)
+    run = _opened(run)
+    ranking, observed, driven = _compare(run, truth, readout, hidden)
+
+    if threshold is not None:
+        selected = ranking.is_edge[ranking.scores >= threshold]
+    elif top_k is not None:
+        selected = ranking.is_edge[strongest(ranking.scores, top_k)]
+    elif _is_run(run):
+        edges = table_pairs(run.edges(readout=readout))
+        selected = edges.renumbered(observed.source_names, observed.target_names).among(observed)
+    elif np.isin(ranking.scores, (0, 1)).all():  # already a graph
+        selected = ranking.is_edge[ranking.scores == 1]
+    else:
+        selected = ranking.is_edge[strongest(ranking.scores, ranking.edges)]
+    result = judge(ranking, selected)
+
+    if not (_is_run(run) and run.findings.latents and len(driven.sources)):
+        return result
+    from scdm_dist.evaluation.latents import match_latents
+
+    matching, block = match_latents(run.latent_scores(), driven)
+    return replace(result, latent_auroc=block.auroc(), latent_auprc=block.auprc(), matching=matching)
+
+
+def choose_threshold(
+    run: Any, truth: Any, *, readout: str | None = None, hidden: Collection[str] = ()
+) -> float:
+    """The threshold with the highest F1. Choose it on a validation system, never on the one being judged."""
+    ranking, _, _ = _compare(_opened(run), truth, readout, hidden)
+    return ranking.best_threshold() if ranking.edges else math.inf
+
+
+def _compare(
+    run: Any, truth: Any, readout: str | None, hidden: Collection[str]
+) -> tuple[Ranking, Pairs, Pairs]:
+    """The ranking of observed pairs, the true edges among them, and those from hidden drivers."""
+    if _is_run(run):
+        scores = table_pairs(run.ranked(readout), names=as_names(run.names))
+    elif readout is not None:
+        raise InputError("Only a run has readouts.")
+    else:
+        scores = read_scores(run)
+    edges, marked = read_truth(truth, scores.source_names if scores.complete else None)
+    withheld = marked.union(as_names([hidden] if isinstance(hidden, str) else hidden), sort=False)
+    observed = align(scores, edges, withheld)
+    return rank(scores, observed), observed, edges.renumbered(withheld, observed.target_names)
+
+
+def _opened(run: Any) -> Any:
+    if isinstance(run, str | Path) and Path(run).is_dir():
+        from scdm_dist.results.storage import load
+
+        return load(run)
+    return run
+
+
+def _is_run(run: Any) -> bool:
+    """Without importing `Run`, since scoring a table should not wait for torch."""
+    return not isinstance(run, pd.DataFrame) and hasattr(run, "ranked")
