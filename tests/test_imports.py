@@ -6,7 +6,11 @@ import sys
 import pytest
 
 HEAVY = {"torch", "pandas", "numpy", "pydantic", "scipy", "pyarrow", "matplotlib", "ray", "mlflow"}
-FIT = "import scdm_dist as sd; sd.fit(sd.simulate('var', variables=5, length=400)[0], lag=2, steps=5, preset={!r})"
+FIT = """
+import scdm_dist as sd
+series, _ = sd.simulate('var', variables=5, length=400)
+sd.fit(series, lag=2, steps=5, preset={!r})
+"""
 
 
 def loaded_by(code):
