@@ -1,0 +1,209 @@
+"""Text tables: find where the table is and how it is written, then let pandas parse it."""
+
+import csv
+import io
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+import pandas as pd
+
+from scdm_dist.config.data import DataSettings
+from scdm_dist.data.locations import Location
+from scdm_dist.data.numerals import decimal_mark, is_blank, is_number
+from scdm_dist.data.roles import is_label_name
+from scdm_dist.data.tables import unguard
+from scdm_dist.data.wording import count, listing
+from scdm_dist.errors import InputError
+
+_SAMPLE_LINES = 200
+_SAMPLE_CELLS = 20_000
+_STAMP = re.compile(r"\d[-/.:]\d+[-/.:]\d|\d:\d\d|\d{4}[-/]\d\d|\d[ -][A-Za-z]{3,9}[ -]\d|[A-Za-z]{3} \d+, \d{4}")
+_UNIT = re.compile(r"[\[(].*[\])]|.*[/%°].*")
+_MISSING = ["", "NA", "N/A", "NaN", "nan", "NULL", "null", "#N/A"]
+
+Rows = list[list[str]]
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    decimal: str
+    names: list[str] | None
+    width: int
+    skip: int
+    """Lines above the first row of values."""
+    labels: list[int]
+    """Columns of names, which stay text even where they look like numbers."""
+    notes: list[str]
+
+
+def read_delimited(location: Location, settings: DataSettings) -> tuple[pd.DataFrame, list[str]]:
+    """The table, and notes on what was skipped. Columns are numbered when there is no header."""
+    with io.TextIOWrapper(location.stream(), encoding=settings.encoding) as text:
+        layout = _find_layout(list(islice(text, _SAMPLE_LINES)), settings)
+    with io.TextIOWrapper(location.stream(), encoding=settings.encoding) as text:
+        for _ in range(layout.skip):
+            next(text, None)
+        frame = pd.read_csv(
+            text,
+            sep=r"\s+" if layout.separator == " " else layout.separator,
+            decimal=layout.decimal,
+            names=range(layout.width),
+            dtype=dict.fromkeys(layout.labels, str),
+            keep_default_na=False,
+            na_values={i: [""] if i in layout.labels else _MISSING for i in range(layout.width)},
+            skipinitialspace=True,
+            low_memory=False,
+        )
+    frame = _without_padding(frame, layout.names)
+    if layout.names is not None:
+        frame.columns = [layout.names[i] or (f"column {i + 1}" if i else "") for i in frame.columns]
+    frame.attrs["decimal"] = layout.decimal
+    return frame, layout.notes
+
+
+def _find_layout(lines: list[str], settings: DataSettings) -> Layout:
+    if not any(line.strip() for line in lines):
+        raise InputError("The file is empty. Give a table with a row per time step and a column per variable.")
+    separator = settings.separator or _find_separator(lines)
+    rows, ends = _split(lines, separator)
+    first = _first_values(rows)
+    header = _find_header(rows, first, settings.header)
+    if header == first:
+        first = next((i for i in range(header + 1, len(rows)) if any(rows[i])), len(rows))
+    if first == len(rows):
+        raise InputError("The file has no rows of values. Give a row per time step.")
+    body = [row for row in rows[first:] if any(row)]
+    width = max(map(len, body))
+    names = None if header is None else _names(rows, header, width)
+    skipped = sum(any(row) for i, row in enumerate(rows[:first]) if i != header)
+    notes = [f"Skipped {count(skipped, 'line')} of titles or units above the values."] if skipped else []
+    if names is None:
+        notes.append("There is no row of names, so variables are numbered.")
+    chosen = (settings.subject, settings.name_column)
+    labels = [i for i, name in enumerate(names or ()) if name in chosen or is_label_name(name)]
+    cells = islice((cell for row in body for cell in row), _SAMPLE_CELLS)
+    decimal = settings.decimal or decimal_mark(cells, separator)
+    return Layout(separator, decimal, names, len(names or "") or width, [0, *ends][first], labels, notes)
+
+
+def _split(lines: list[str], separator: str) -> tuple[Rows, list[int]]:
+    """Each record's cells, and the number of lines up to its end."""
+    if separator == " ":
+        lines = [line.replace("\t", " ").strip() for line in lines]
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    rows, ends, cells = [], [], 0
+    for row in reader:
+        rows.append([cell.strip() for cell in row])
+        ends.append(reader.line_num)
+        cells += len(row)
+        if cells > _SAMPLE_CELLS and len(rows) > 12:
+            break
+    return rows, ends
+
+
+def _find_separator(lines: list[str]) -> str:
+    """The first separator that most lines agree on. Commas come late, because numbers hold them too."""
+    if declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.IGNORECASE):
+        return declared.group(1)
+    filled = [line for line in lines if line.strip()][-20:]
+    for separator in "\t;|, ":
+        if sum(separator in line.strip("\n") for line in filled) <= len(filled) / 2:
+            continue
+        try:
+            widths = Counter(len(row) > 1 for row in _split(filled, separator)[0])
+        except csv.Error:  # with the wrong separator, a wide line is one overlong field
+            continue
+        if widths[True] > widths[False]:
+            return separator
+    return ","
+
+
+def _is_value(cell: str) -> bool:
+    return is_number(cell) or bool(_STAMP.search(cell))
+
+
+def _filled(row: list[str]) -> int:
+    return max((i + 1 for i, cell in enumerate(row) if cell), default=0)
+
+
+def _first_values(rows: Rows) -> int:
+    """The first row that is like the last ones: as wide, and without words where they have numbers."""
+    tail = [row for row in rows if any(row)]
+    tail = tail[len(tail) // 2 :][-9:]
+    width = Counter(map(len, tail)).most_common(1)[0][0]
+    tail = [row for row in tail if len(row) == width]
+    valued = [i for i in range(min(width, 100)) if sum(_is_value(row[i]) for row in tail) > len(tail) / 2]
+    if not valued:
+        return next(i for i, row in enumerate(rows) if len(row) == width and any(row))
+    for i, row in enumerate(rows):
+        cells = [row[j] for j in valued if j < len(row) and not is_blank(row[j])]
+        words = sum(not _is_value(cell) for cell in cells)
+        titled = bool(cells) and valued[0] == 0 and not is_blank(row[0]) and not _is_value(row[0])
+        if len(row) >= width - 1 and cells and words < len(cells) / 2 and not titled and len(row) > valued[-1]:
+            return i
+    return len(rows)
+
+
+def _find_header(rows: Rows, first: int, stated: bool | None) -> int | None:
+    if stated is False:
+        return None
+    body = [row for row in rows[first:] if any(row)]
+    width = max(map(_filled, body[:20]), default=1)
+    above = [i for i in range(first) if _filled(rows[i]) >= max(width - 1, min(width, 2))]
+    above = [i for i in above if sum(map(bool, rows[i])) > width / 2 or width < 3]
+    if above:
+        nearest = [i for i in above if i >= above[-1] - 2]
+        return max(nearest, key=lambda i: _name_quality(rows[i]))
+    return first if stated or _numbers_are_names(body) else None
+
+
+def _name_quality(row: list[str]) -> int:
+    """Names are all there and all differ. Group titles repeat or are blank, and units look like units."""
+    return len({cell for cell in row if cell and not _UNIT.fullmatch(cell)}) + len({*row} - {""})
+
+
+def _numbers_are_names(body: Rows) -> bool:
+    """Whether the first row holds sensor IDs or column numbers, which are unlike the values below."""
+    if len(body) < 2:
+        return False
+    head = body[0][: _filled(body[0])]
+    names = head[1:] if len(head) > 1 and not head[0].isdigit() else head
+    if len(set(names)) < len(names):
+        return False
+    if len(names) > 2 and all(_STAMP.search(name) for name in names):
+        return True
+    if not all(name.isdigit() for name in names):
+        return not any(_is_value(cell) for cell in head) and not all(map(is_blank, head))
+    below = [cell for row in body[1:] for cell in row[len(head) - len(names) : len(head)] if is_number(cell)]
+    whole = [abs(int(cell)) for cell in below if cell.lstrip("-").isdecimal()]
+    ids = np.array([float(name) for name in names])
+    if len(whole) < len(below) / 2 or (len(ids) > 2 and ids[0] < 2 and (np.diff(ids) == 1).all()):
+        return True
+    return ids.min() > 2 * max(whole, default=0) or any(len(name) > 1 and name[0] == "0" for name in names)
+
+
+def _names(rows: Rows, header: int, width: int) -> list[str]:
+    names = [unguard(cell) for cell in rows[header]]
+    if names[0].startswith("#") and names[0] != "#":  # as numpy.savetxt writes a header
+        names[0] = names[0].lstrip("# ")
+    elif names[0] == "#" and len(names) > width:
+        del names[0]
+    if len(names) == width - 1 and all(row[-1] for row in rows[header + 1 :][:20] if len(row) == width):
+        names.insert(0, "")  # R leaves the column of row names out of the header
+    names += [""] * (width - len(names))
+    if repeated := [name for name, times in Counter(names).items() if name and times > 1]:
+        raise InputError(f"Several columns have the same name: {listing(repeated)}. Rename or remove them.")
+    return names
+
+
+def _without_padding(frame: pd.DataFrame, names: list[str] | None) -> pd.DataFrame:
+    """Spreadsheets pad a table with empty rows below it and nameless empty columns beside it."""
+    nameless = [i for i in frame.columns if not names[i]] if names else frame.columns[-1:]
+    frame = frame.drop(columns=[i for i in nameless if frame[i].isna().all()])
+    if len(frame) and frame.iloc[-1].isna().all():
+        frame = frame.loc[: frame.last_valid_index()]
+    return frame

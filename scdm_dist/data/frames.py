@@ -1,0 +1,204 @@
+"""From a table of any shape to a `Series`."""
+
+import re
+from collections.abc import Hashable
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from scdm_dist.config.data import DataSettings
+from scdm_dist.data.numerals import to_numbers
+from scdm_dist.data.ordering import in_time_order, pivot, restarts
+from scdm_dist.data.roles import column_named, find_keys, find_time, is_label_name, text_columns
+from scdm_dist.data.series import Series
+from scdm_dist.data.stamps import holds_dates, localise, parse_times
+from scdm_dist.data.wording import count, listing
+from scdm_dist.errors import InputError
+
+_FOOTER = re.compile(r"(grand |sub)?totals?|sum|summe|mean|average|```", re.IGNORECASE)
+
+
+def from_frame(frame: pd.DataFrame, settings: DataSettings) -> Series:
+    notes: list[str] = []
+    decimal = settings.decimal or frame.attrs.get("decimal")
+    frame = _upright(frame, settings.transpose)
+    named = frame.columns.dtype.kind != "i" or not frame.columns.equals(pd.RangeIndex(frame.shape[1]))
+    frame, row_labels = _with_keys_as_columns(frame)
+    frame = _without_ignored(_without_footer(frame, notes), settings, notes)
+    if frame.empty:
+        raise InputError("The table has no values. Give a row per time step and a column per variable.")
+    frame = _with_numbers(frame, decimal, settings, notes)
+    frame, times = _take_times(frame, row_labels, settings, notes)
+
+    keys = find_keys(frame, times, settings)
+    used = {*keys.subject, *keys.variable, *keys.values}
+    if unused := [name for name in frame.columns if name not in used]:
+        reason = "neither names nor values" if keys.variable else "text"
+        notes.append(f"Left out, as {reason}: {listing(unused)}.")
+    if not keys.values:
+        raise InputError(f"No column holds numbers: {listing(frame.columns)}. Check separator and decimal.")
+    sequence, subjects = _codes(frame, keys.subject)
+    variable, names = _codes(frame, keys.variable)
+    if keys.subject:
+        notes.append(f"Each {' and '.join(map(str, keys.subject))} is a sequence of its own.")
+    numbers = frame if len(keys.values) == frame.shape[1] else frame[keys.values]
+    values = _values(numbers)
+
+    if isinstance(times, pd.DatetimeIndex):
+        times = localise(times, sequence * len(names) + variable, settings.timezone, notes)
+    placed = (sequence >= 0) & (variable >= 0) & (True if times is None else times.notna())
+    if not placed.all():
+        if lost := np.count_nonzero(~np.isnan(values[~placed]).all(axis=1)):
+            notes.append(f"Left out {count(lost, 'row')} without a usable time, subject or name.")
+        values, sequence, variable = values[placed], sequence[placed], variable[placed]
+        times = None if times is None else times[placed]
+    if keys.variable:
+        notes.append(f"Read as a long table, with variables named by {listing(keys.variable)}.")
+        if len(keys.values) > 1:
+            names = [f"{name}/{measure}" for name in names for measure in keys.values]
+        values, sequence, times = pivot(values, sequence, variable, times, names, notes)
+    else:
+        names = [str(name) for name in keys.values] if named else [f"x{i}" for i in range(values.shape[1])]
+        if times is not None and not keys.subject:
+            sequence = restarts(times, values, notes)
+    values, sequence, times = in_time_order(values, sequence, times, names, notes)
+    present, starts = np.unique(sequence, return_index=True)
+    labels = tuple(subjects[code] for code in present) if keys.subject else None
+    series = Series(tuple(names), values, np.append(starts, len(values)), times, labels, tuple(notes))
+    return replace(series, named=named or bool(keys.variable))
+
+
+def _upright(frame: pd.DataFrame, transpose: bool | None) -> pd.DataFrame:
+    if frame.empty or transpose is False:
+        return frame
+    first = frame.iloc[:, 0]
+    names_in_rows = first.dtype.kind in "OSU" and first.is_unique and not holds_dates(first)
+    if transpose:
+        turned = (frame.set_index(frame.columns[0]) if names_in_rows else frame).T.infer_objects()
+        return turned.rename_axis(columns=None)
+    labels = pd.Series(frame.columns[1:])
+    if len(labels) > 5 and holds_dates(labels):
+        raise InputError(
+            "The table is on its side: its columns are dates. "
+            "Give a row per time step and a column per variable, or set transpose=true."
+        )
+    return frame
+
+
+def _with_keys_as_columns(frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.Index | None]:
+    """Move an index of stamps or subjects into the columns. Row numbers are handed back, as a last resort."""
+    if isinstance(frame.columns, pd.MultiIndex):
+        frame = frame.set_axis(["/".join(map(str, levels)) for levels in frame.columns], axis=1)
+    if frame.columns.has_duplicates:
+        repeated = listing(frame.columns[frame.columns.duplicated()].unique())
+        raise InputError(f"Several columns have the same name: {repeated}. Rename or remove them.")
+    index = frame.index
+    if index.nlevels == 1 and index.name is None and index.dtype.kind in "iuf":
+        return frame, None if index.equals(pd.RangeIndex(len(index))) else index
+    defaults = ["subject", "time"] if index.nlevels == 2 else ["time" if index.dtype.kind in "Mm" else "index"]
+    levels = index.to_frame(index=False, allow_duplicates=True)
+    levels.columns = [name or defaults[i % len(defaults)] for i, name in enumerate(index.names)]
+    levels = levels.rename(columns=lambda name: f"{name} (index)" if name in frame.columns else name)
+    return pd.concat([levels, frame.reset_index(drop=True)], axis=1), None
+
+
+def _without_footer(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+    texts = text_columns(frame)
+    while len(frame) > 1:
+        cells = [(name, str(frame[name].iloc[-1]).strip()) for name in texts]
+        footer = [cell for name, cell in cells if _FOOTER.fullmatch(cell) and (frame[name] == cell).sum() < 2]
+        if not footer:
+            break
+        notes.append(f"Left out the last row, marked {footer[0]}.")
+        frame = frame.iloc[:-1]
+    return frame
+
+
+def _without_ignored(frame: pd.DataFrame, settings: DataSettings, notes: list[str]) -> pd.DataFrame:
+    if not settings.ignore:
+        return frame
+    notes.append(f"Left out, as asked: {listing(settings.ignore)}.")
+    return frame.drop(columns=[column_named(frame, name, "A name in ignore") for name in settings.ignore])
+
+
+def _with_numbers(frame: pd.DataFrame, decimal: str | None, settings: DataSettings, notes: list[str]) -> pd.DataFrame:
+    """Convert the text columns that hold numbers. A stray word among them is a missing value."""
+    converted, strays = {}, []
+    for name in text_columns(frame):
+        column = frame[name]
+        if column.dtype.kind == "c":
+            raise InputError(f"{name} holds complex numbers. Give its real and imaginary parts as variables.")
+        if column.dtype.kind in "Mm" or str(name) in (settings.subject, settings.name_column):
+            continue
+        if holds_dates(column) or (parsed := to_numbers(column, decimal)) is None:
+            continue
+        if is_label_name(str(name)) and _labels_variables(column, frame.shape[1]):
+            continue
+        converted[name], words = parsed
+        strays += [f"{word!r} in {name}" for word in words]
+    if strays:
+        notes.append(f"Not numbers, so missing: {listing(strays, 4)}.")
+    frame = frame.copy(deep=False)
+    for name, numbers in converted.items():
+        frame[name] = numbers
+    return frame
+
+
+def _labels_variables(column: pd.Series, width: int) -> bool:
+    """IDs come round equally often in a long table, which a measurement named "signal" does not."""
+    counts = column.value_counts()
+    return width <= 8 and len(counts) > 0 and counts.median() >= max(2, counts.max() / 2)
+
+
+def _take_times(
+    frame: pd.DataFrame, row_labels: pd.Index | None, settings: DataSettings, notes: list[str]
+) -> tuple[pd.DataFrame, pd.Index | None]:
+    found = find_time(frame, settings)
+    if not found:
+        return frame, None if settings.time is False else row_labels
+    column, label = frame[found[0]], " and ".join(str(name) or "the first column" for name in found)
+    if len(found) == 2:
+        column = column.astype(str) + " " + frame[found[1]].astype(str)
+    frame = frame.copy(deep=False)
+    for name in (*found, *([""] if "" in frame.columns and "" not in found else [])):
+        del frame[name]  # unlike drop, this copies no values
+    if settings.time is False:
+        notes.append(f"Left out {label}: rows are taken as consecutive steps.")
+        return frame, None
+    times = parse_times(column, settings, notes).rename(str(found[0]) or None)
+    unread = column[times.isna() & column.notna().to_numpy()]
+    if len(unread) > max(3, len(times) / 100) or times.isna().all():
+        example = f"{unread.iloc[0]!r} in {label}" if len(unread) else label
+        raise InputError(
+            f"Cannot read {example} as a time. Write times like 2024-01-31 13:45, or set time to another column."
+        )
+    if not isinstance(times, pd.DatetimeIndex):
+        notes.append(f"Rows are ordered by {label}, which is not a variable.")
+    return frame, times
+
+
+def _codes(frame: pd.DataFrame, columns: list[Hashable]) -> tuple[np.ndarray, list[str]]:
+    """Number the distinct combinations in `columns` as they first appear. A blank gets -1."""
+    if not columns:
+        return np.zeros(len(frame), np.int64), [""]
+    if len(columns) > 1:
+        codes, combinations = pd.MultiIndex.from_frame(frame[columns]).factorize()
+        return codes, ["/".join(map(_label, combination)) for combination in combinations]
+    codes, distinct = pd.factorize(frame[columns[0]])
+    merged, labels = pd.factorize(pd.Index([_label(each) for each in distinct]))
+    return np.append(merged, -1)[codes], list(labels)
+
+
+def _label(cell: object) -> str:
+    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell).strip()
+
+
+def _values(numbers: pd.DataFrame) -> np.ndarray:
+    dtypes = set(numbers.dtypes)
+    if dtypes in ({np.dtype(np.float32)}, {np.dtype(np.float64)}):
+        return numbers.to_numpy()
+    try:
+        return numbers.to_numpy(np.float64, na_value=np.nan)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The values must be numbers: {error}.") from error

@@ -1,0 +1,103 @@
+"""What is too small to learn from, and too large to hold."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from scdm_dist.config import Config
+from scdm_dist.data.panel import Panel
+from scdm_dist.data.series import Series
+from scdm_dist.data.wording import count, listing
+from scdm_dist.errors import InputError
+
+MOST_VARIABLES = 200_000
+MOST_LAG = 1_000
+MOST_VALUES = 10**10
+FEWEST_WINDOWS = 20
+_PROCESS_BYTES = 2**30
+_TURN_IT = "If rows are variables, the table is on its side: transpose it, or set transpose=true."
+
+
+def check_shape(series: Series, config: Config) -> None:
+    """Refuse, before any work, data that cannot give a graph or is past the stated limits."""
+    rows, variables = series.values.shape
+    if not rows or not variables:
+        raise InputError("The data is empty. Give a row per time step and a column per variable.")
+    if variables == 1:
+        remarks = "".join(f" {note}" for note in series.notes)
+        raise InputError(
+            f"There is only one column of numbers ({listing(series.names)}), and a graph needs at least two "
+            f"variables. Add variables, or check separator and decimal.{remarks}"
+        )
+    for what, amount, most, remedy in (
+        ("variables", variables, MOST_VARIABLES, f"Fit a subset. {_TURN_IT}"),
+        ("values", rows * variables, MOST_VALUES, "Fit a shorter period."),
+        ("steps of lag", config.lag or 1, MOST_LAG, "Set resample to get longer steps, and lower the lag."),
+    ):
+        if amount > most:
+            raise InputError(f"{amount:,} {what} are past the limit of {most:,}. {remedy}")
+    check_windows(series.bounds, variables, config.lag)
+    if config.transpose is None and series.times is None and variables >= 5 * rows and _on_its_side(series.values):
+        raise InputError(
+            f"In these {rows:,} rows and {variables:,} columns, time seems to run along the rows. {_TURN_IT} "
+            "If not, set transpose=false."
+        )
+
+
+def check_windows(bounds: np.ndarray, variables: int, lag: int | None) -> None:
+    lengths = np.diff(bounds)
+    windows = int(np.maximum(lengths - (lag or 1), 0).sum())
+    if windows < FEWEST_WINDOWS:
+        pieces = f" in {len(lengths):,} unbroken stretches" if len(lengths) > 1 else ""
+        raise InputError(
+            f"Too few rows: {count(bounds[-1], 'time step')}{pieces} of {variables:,} variables leave {windows} "
+            f"to learn from at lag {lag or 1}, and at least {FEWEST_WINDOWS} are needed. Give a longer recording "
+            f"or a smaller lag.{f' {_TURN_IT}' if variables > bounds[-1] else ''}"
+        )
+
+
+def _on_its_side(values: np.ndarray) -> bool:
+    """Whether each column resembles the next, while a row says nothing of the next."""
+    corner = np.nan_to_num(values[:200, :2000].astype(np.float64), posinf=0, neginf=0)
+    corner -= corner.mean(axis=1, keepdims=True)
+    corner /= corner.std(axis=1, keepdims=True) + 1e-300
+    corner -= corner.mean(axis=0)
+    energy = np.square(corner).mean() + 1e-300
+    across, down = (corner[:, 1:] * corner[:, :-1]).mean() / energy, (corner[1:] * corner[:-1]).mean() / energy
+    unlike_rows = np.median(np.abs(np.diff(np.nan_to_num(values[:200, :2000]), axis=0)))
+    unlike_columns = np.median(np.abs(np.diff(np.nan_to_num(values[:200, :2000]), axis=1)))
+    return bool(across > 0.3 and abs(down) < 0.1 and unlike_columns < unlike_rows)
+
+
+def estimate_memory(panel: Panel, config: Config, workers: int = 0) -> int:
+    """Bytes that a fit needs on one machine, beyond the panel itself."""
+    if config.preset == "paper":
+        work = 6 * 4 * panel.variables**2 * getattr(config, "gates", 1) + 2 * panel.values.nbytes
+    else:
+        work = 12 * panel.values.nbytes
+    return int(work + max(workers, 1) * _PROCESS_BYTES)
+
+
+def check_size(panel: Panel, config: Config, workers: int = 0) -> str:
+    """The memory estimate as a line for the summary, or a refusal. `workers` are those on this machine."""
+    needed = estimate_memory(panel, config, workers)
+    job = f"Preset {config.preset} on {len(panel.values):,} rows of {panel.variables:,} variables"
+    other = "use preset screened" if config.preset == "paper" else "set resample"
+    check_memory(needed, job, f"Fit fewer variables or rows, {other}, or use fewer workers or a larger machine.")
+    return f"The fit should need about {needed / 1e9:.1f} GB of memory."
+
+
+def check_memory(needed: int, job: str, remedy: str = "Read fewer variables or a shorter period.") -> None:
+    if needed > (total := _machine_memory()):
+        raise InputError(f"{job} needs about {needed / 1e9:.1f} GB, and this machine has {total / 1e9:.1f} GB. {remedy}")
+
+
+def _machine_memory() -> int:
+    """All memory and not what is free just now, so that the same job is always accepted or refused."""
+    total = int(psutil.virtual_memory().total)
+    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):  # absent outside a container, or "max"
+            total = min(total, int(Path(limit).read_text()))
+    return total

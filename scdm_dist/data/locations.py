@@ -1,0 +1,105 @@
+"""Files and folders, on disk or behind any URL that pyarrow's file systems open."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from glob import glob
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import pyarrow as pa
+from pyarrow import fs
+
+from scdm_dist.errors import InputError
+
+CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+PARQUET = (".parquet", ".pq")
+HDF5 = (".h5", ".hdf5", ".hdf")
+NUMPY = (".npy", ".npz")
+TEXT = (".csv", ".tsv", ".txt", ".dat", ".1d")
+
+
+@dataclass(frozen=True)
+class Location:
+    system: fs.FileSystem
+    path: str
+
+    @property
+    def name(self) -> str:
+        return PurePosixPath(self.path).name
+
+    @property
+    def codec(self) -> str | None:
+        return CODECS.get(PurePosixPath(self.name.lower()).suffix)
+
+    @property
+    def suffix(self) -> str:
+        """The format's suffix in lower case, under any compression."""
+        name = PurePosixPath(self.name.lower())
+        return (name.with_suffix("") if self.codec else name).suffix
+
+    @property
+    def is_folder(self) -> bool:
+        return bool(self.system.get_file_info(self.path).type == fs.FileType.Directory)
+
+    def files(self) -> list["Location"]:
+        """The data files in this folder and below it, in natural order."""
+        found = [
+            Location(self.system, info.path)
+            for info in self.system.get_file_info(fs.FileSelector(self.path, recursive=True))
+            if info.is_file and not re.search(r"/[._]", info.path.removeprefix(self.path))
+        ]
+        known = [file for file in found if file.suffix in (*PARQUET, *HDF5, *NUMPY, *TEXT)]
+        return sorted(known, key=lambda file: _natural(file.path))
+
+    def stream(self) -> pa.NativeFile:
+        """The bytes from first to last, decompressed."""
+        return self.system.open_input_stream(self.path, compression=self.codec)
+
+    def seekable(self) -> Any:
+        if self.codec:
+            with self.stream() as stream:
+                return pa.BufferReader(stream.read())
+        if isinstance(self.system, fs.LocalFileSystem):
+            return Path(self.path).open("rb")  # unlike pyarrow's files, it reads into a buffer with no copy
+        return self.system.open_input_file(self.path)
+
+
+def locate(where: str | os.PathLike[str]) -> list[Location]:
+    """The file or folder at a path or URL, or the files that match a pattern."""
+    text = os.fspath(where)
+    with blaming(re.sub(r"//[^/]*@", "//", text)):  # a URL may hold a password
+        if "://" in text:
+            system, path = fs.FileSystem.from_uri(text)
+        else:
+            system, path = fs.LocalFileSystem(), Path(text).expanduser().absolute().as_posix()
+        if system.get_file_info(path).type != fs.FileType.NotFound:
+            return [Location(system, path)]
+        matches = [] if "://" in text else glob(path)  # noqa: PTH207
+        if not matches:
+            raise InputError("There is no such file or folder. Check the path.")
+        return [Location(system, match) for match in sorted(matches, key=_natural)]
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    """Turn whatever a format's library makes of a bad file into an error that names the file."""
+    from zipfile import BadZipFile
+
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from error
+    except UnicodeError as error:
+        raise InputError(
+            f"{name} is not text in the expected encoding ({error}). "
+            "Save it as CSV UTF-8, or set encoding, as in encoding=cp1252 or encoding=utf-16."
+        ) from error
+    except (OSError, ValueError, EOFError, LookupError, BadZipFile, pa.ArrowException) as error:
+        raise InputError(f"{name} cannot be read: {error}") from error
+
+
+def _natural(path: str) -> str:
+    return re.sub(r"\d+", lambda digits: digits.group().zfill(20), path)

@@ -1,0 +1,83 @@
+"""Numbers as people and spreadsheets write them."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from scdm_dist.errors import InputError
+
+BLANKS = frozenset(
+    {"", "-", "--", ".", "?", "\u2013", "\u2014", "na", "n/a", "n.a.", "nan", "-nan", "null", "none", "nil"}
+    | {"missing", "<na>", "\\n", "#n/a", "#na", "#nv", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
+)
+_TRUTH = {"true": "1", "false": "0"}
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
+_DIGITS = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|[-+]?inf(inity)?")
+
+
+def _plain(cell: str) -> str:
+    """Without currency and percent signs or spaces between thousands, and with the minus sign in front."""
+    text = unicodedata.normalize("NFKC", cell).lower().replace("\u2212", "-").replace("\u2013", "-")
+    text = re.sub(r"(?<=\d)[ '\u2019](?=\d{3})|[$€£¥%]", "", text).strip()
+    if text.startswith("(") and text.endswith(")"):
+        return f"-{text[1:-1]}"
+    return f"-{text[:-1]}" if text.endswith("-") else _TRUTH.get(text, text)
+
+
+def is_blank(cell: str) -> bool:
+    return cell.strip().lower() in BLANKS
+
+
+def is_number(cell: str) -> bool:
+    return bool(_DIGITS.fullmatch(cell) or _DIGITS.fullmatch(_plain(cell)))
+
+
+def decimal_mark(cells: Iterable[str], separator: str = ",") -> str:
+    """The mark that these cells use. 1,234 alone settles nothing."""
+    votes = {".": 0, ",": 0}
+    unsettled = {}
+    for cell in map(_plain, cells):
+        marks = re.findall("[.,]", cell)
+        if not marks or not _DIGITS.fullmatch(cell):
+            continue
+        if _GROUPED.fullmatch(cell):
+            unsettled[marks[0]] = cell
+        elif marks.count(marks[-1]) == 1:
+            votes[marks[-1]] += 1
+        if votes["."] + votes[","] > 200:
+            break
+    if votes["."] == votes[","] and "," in unsettled and separator != ",":
+        raise InputError(
+            f"The comma in {unsettled[',']} may mark decimals or thousands. Set decimal to ',' or '.'."
+        )
+    return "," if votes[","] > votes["."] else "."
+
+
+def _parse(cell: str, decimal: str) -> float:
+    text = _plain(cell)
+    thousands = "," if decimal == "." else "."
+    if re.match(rf"[-+]?[1-9]\d{{0,2}}([{thousands}]\d{{3}})+($|[{decimal}])", text):
+        text = text.replace(thousands, "")
+    try:
+        return float(text.replace(",", ".")) if _DIGITS.fullmatch(text) else np.nan
+    except ValueError:
+        return np.nan
+
+
+def to_numbers(column: pd.Series, decimal: str | None) -> tuple[np.ndarray, list[str]] | None:
+    """A text column's numbers and the cells that hold none, or None if it is mostly words."""
+    codes, distinct = pd.factorize(column)
+    cells = [str(cell) for cell in distinct]
+    probe = [cell for cell in cells[:: max(1, len(cells) // 200)] if not is_blank(cell)]
+    if len(probe) > 20 and sum(map(is_number, probe)) < len(probe) / 4:
+        return None
+    mark = decimal or decimal_mark(cells)
+    numbers = np.array([*(_parse(cell, mark) for cell in cells), np.nan])
+    unreadable = np.isnan(numbers) & np.array([*(not is_blank(cell) for cell in cells), False])
+    values, rows = numbers[codes], np.flatnonzero(unreadable[codes])
+    if len(rows) > np.count_nonzero(~np.isnan(values)):
+        return None
+    return values, [cells[code] for code in codes[rows]]

@@ -1,0 +1,111 @@
+"""Put rows in time order, with one row for each time of each sequence."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from scdm_dist.data.clock import as_numbers, lattice_phase, usual_step
+from scdm_dist.data.limits import check_memory
+from scdm_dist.data.wording import count, duration
+from scdm_dist.errors import InputError
+
+Rows = tuple[np.ndarray, np.ndarray, pd.Index | None]
+"""Values [row, variable], each row's sequence, and its time."""
+
+
+def restarts(times: pd.Index, values: np.ndarray, notes: list[str]) -> np.ndarray:
+    """Each row's sequence, in a table whose time starts again for each one."""
+    moves = np.diff(as_numbers(times))
+    sequence = np.concatenate([[0], np.cumsum(moves < 0)])
+    runs = sequence[-1] + 1
+    if runs > 1 and len(times) >= 4 * runs and times.duplicated(keep=False).mean() > 0.5:
+        distinct_rows = len(pd.DataFrame(values[:, :20], index=times).reset_index(drop=False).drop_duplicates())
+        if distinct_rows > 1.2 * times.nunique() and np.mean(moves > 0) > 0.7:
+            notes.append(f"Time starts again {count(runs - 1, 'time')}, and each start begins a sequence.")
+            return sequence
+    return np.zeros_like(sequence)
+
+
+def in_time_order(
+    values: np.ndarray, sequence: np.ndarray, times: pd.Index | None, names: Sequence[str], notes: list[str]
+) -> Rows:
+    instants = np.arange(len(values)) if times is None else as_numbers(times)
+    order = np.lexsort((instants, sequence))
+    if (np.diff(order) != 1).any():
+        if ((np.diff(order) < 0) & (np.diff(sequence[order]) == 0)).any():
+            notes.append("Sorted the rows by time.")
+        values, sequence, instants = values[order], sequence[order], instants[order]
+        times = None if times is None else times[order]
+    fresh = np.append(True, (np.diff(instants) != 0) | (np.diff(sequence) != 0))
+    if times is None or fresh.all():
+        return values, sequence, times
+    merged, into = values[fresh], np.cumsum(fresh)[~fresh] - 1
+    np.fmax.at(merged, into, values[~fresh])
+    for rows, kept in ((np.flatnonzero(~fresh), into), (np.flatnonzero(fresh)[into], into)):
+        clashes = np.argwhere(values[rows] < merged[kept])
+        if len(clashes):
+            row, column = clashes[0]
+            raise _clash(names[column], times[rows[row]], values[rows[row], column], merged[kept[row], column])
+    notes.append(f"Merged {count(len(into), 'repeated row')}.")
+    return merged, sequence[fresh], times[fresh]
+
+
+def pivot(
+    values: np.ndarray,
+    sequence: np.ndarray,
+    variable: np.ndarray,
+    times: pd.Index | None,
+    names: Sequence[str],
+    notes: list[str],
+) -> Rows:
+    """Spread a long table's values [row, measure] into columns, by variable and then measure."""
+    stream = sequence * (variable.max() + 1) + variable
+    if times is None:
+        times = pd.Index(pd.Series(stream).groupby(stream).cumcount())
+    snapped = _on_shared_grid(times, stream, notes)
+    moment, moments = pd.factorize(snapped, sort=True)
+    row, keys = pd.factorize(sequence * len(moments) + moment, sort=True)
+    check_memory(8 * len(keys) * len(names), f"A table of {len(keys):,} times and {len(names):,} variables")
+    wide = np.full((len(keys), len(names)), np.nan, values.dtype)
+    for measure, cells in enumerate(values.T):
+        known = np.flatnonzero(~np.isnan(cells))
+        at = (row[known], variable[known] * values.shape[1] + measure)
+        wide[at] = cells[known]
+        clashes = np.flatnonzero(wide[at] != cells[known])
+        if len(clashes) and snapped is times:
+            first = clashes[0]
+            raise _clash(names[at[1][first]], times[known[first]], cells[known[first]], wide[at][first])
+    return wide, keys // len(moments), moments[keys % len(moments)].rename(times.name)
+
+
+def _on_shared_grid(times: pd.Index, stream: np.ndarray, notes: list[str]) -> pd.Index:
+    """Where each variable is stamped at its own instants, move the stamps to the step that they share."""
+    distinct = np.sort(as_numbers(times.unique()))
+    if len(distinct) < 1.5 * np.bincount(stream).max():
+        return times
+    instants = as_numbers(times)
+    order = np.lexsort((instants, stream))
+    moves = np.diff(instants[order])[np.diff(stream[order]) == 0]
+    if not (moves > 0).any() or np.median(np.diff(distinct)) > 0.75 * (step := usual_step(moves[moves > 0])):
+        return times
+    start = distinct[0] // step * step
+    position = (instants - start) / step
+    phase = lattice_phase(position, stream)[0]
+    # One cut for all variables, where the fewest are stamped, keeps those of one round together.
+    around = np.sort(phase % 1)
+    room = np.diff(around, append=around[0] + 1)
+    cut = (around[room.argmax()] + room.max() / 2) % 1 - 1
+    ticks = np.round(position - ((phase - cut) % 1 + cut)[stream]).astype(np.int64)
+    if not isinstance(times, pd.DatetimeIndex):
+        notes.append(f"Variables are stamped at different instants, and were lined up every {step:g}.")
+        return pd.Index(start + ticks * step)
+    notes.append(f"Variables are stamped at different instants, and were lined up every {duration(pd.Timedelta(step))}.")
+    return times + pd.to_timedelta(int(start) + ticks * int(step) - instants)
+
+
+def _clash(name: str, time: object, one: float, other: float) -> InputError:
+    return InputError(
+        f"{name} has two different values at {time}: {one:g} and {other:g}. Remove one of the rows, "
+        "or set subject if they belong to different sequences, or timezone if the clocks went back."
+    )

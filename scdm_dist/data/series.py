@@ -1,0 +1,120 @@
+"""Named time series, as read and before any treatment."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from scdm_dist.data.wording import listing
+from scdm_dist.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    names: tuple[str, ...]
+    values: np.ndarray
+    """float [row, variable], NaN where missing. May be the caller's own array, so it is never written to."""
+    bounds: np.ndarray
+    """int64 [sequence + 1]. Sequence s is rows bounds[s]:bounds[s + 1]."""
+    times: pd.Index | None = None
+    """Stamps or plain numbers, one per row, ascending within each sequence."""
+    subjects: tuple[str, ...] | None = None
+    """Each sequence's entry in the subject column, where there was one."""
+    notes: tuple[str, ...] = ()
+    """Sentences for the summary: what reading changed or left out."""
+    named: bool = True
+    """False when the input had no names, so that its columns match others by position."""
+
+    @classmethod
+    def of(cls, values: np.ndarray, names: Iterable[object] | None = None) -> "Series":
+        """From an array [time, variable] or [sequence, time, variable]."""
+        values = _as_floats(values)
+        if values.ndim == 1:
+            values = values[:, None]
+        if values.ndim not in (2, 3):
+            raise InputError(
+                f"The array has shape {values.shape}. Give [time, variable] or [sequence, time, variable]."
+            )
+        sequences, length, variables = values.shape if values.ndim == 3 else (1, *values.shape)
+        labels = tuple(f"x{i}" for i in range(variables)) if names is None else tuple(map(str, names))
+        if len(labels) != variables:
+            raise InputError(f"There are {len(labels)} names for {variables} variables.")
+        bounds = np.arange(sequences + 1) * length
+        return cls(labels, values.reshape(sequences * length, variables), bounds, named=names is not None)
+
+    def __post_init__(self) -> None:
+        names = pd.Index(self.names)
+        if names.has_duplicates:
+            repeated = listing(names[names.duplicated()].unique())
+            raise InputError(f"Several columns have the same name: {repeated}. Rename or remove them.")
+
+    def noting(self, *notes: str) -> "Series":
+        return replace(self, notes=(*notes, *self.notes))
+
+    def to_frame(self) -> pd.DataFrame:
+        return pd.DataFrame(self.values, index=self.times, columns=list(self.names))
+
+    def select(self, names: Sequence[str]) -> np.ndarray:
+        """Values [row, name], all NaN for a name that is not here."""
+        if tuple(names) == self.names:
+            return self.values
+        columns = pd.Index(self.names).get_indexer(list(names))
+        values = self.values[:, columns]
+        values[:, columns < 0] = np.nan
+        return values
+
+
+def _as_floats(values: np.ndarray) -> np.ndarray:
+    if np.iscomplexobj(values):
+        raise InputError("The values are complex numbers. Give their real and imaginary parts as variables.")
+    if isinstance(values, np.ma.MaskedArray):
+        return values.astype(np.float64).filled(np.nan)
+    try:
+        values = np.asarray(values)
+        return values if values.dtype in (np.float32, np.float64) else values.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The array must hold numbers only: {error}.") from error
+
+
+def join(parts: Sequence[Series]) -> Series:
+    """Stack sequences, matching columns by name. A variable that a part lacks is missing there."""
+    if len(parts) == 1:
+        return parts[0]
+    names = tuple(dict.fromkeys(name for part in parts for name in part.names))
+    shared = set(names).intersection(*(part.names for part in parts))
+    notes = list(dict.fromkeys(note for part in parts for note in part.notes))
+    if partial := [name for name in names if name not in shared]:
+        if 2 * len(shared) < min(len(part.names) for part in parts) or not all(p.named for p in parts):
+            raise InputError(
+                f"Each file or table is one sequence of the same variables, but not all have "
+                f"{listing(partial)}. Give them the same column names, or join them side by side first."
+            )
+        notes.append(f"Absent from some sequences, and missing there: {listing(partial)}.")
+    lengths = np.concatenate([np.diff(part.bounds) for part in parts])
+    subjects = [subject for part in parts for subject in part.subjects or ()]
+    return Series(
+        names,
+        np.concatenate([part.select(names) for part in parts]),
+        np.concatenate([[0], np.cumsum(lengths)]),
+        _join_times(parts),
+        tuple(subjects) if len(subjects) == len(lengths) else None,
+        tuple(notes),
+        named=any(part.named for part in parts),
+    )
+
+
+def _join_times(parts: Sequence[Series]) -> pd.Index | None:
+    if all(part.times is None for part in parts):
+        return None
+    times = [pd.RangeIndex(len(part.values)) if part.times is None else part.times for part in parts]
+    if len({isinstance(each, pd.DatetimeIndex) for each in times}) > 1:
+        raise InputError("Some sequences have time stamps and some do not. Add them, or set time=false.")
+    if zone := next((each.tz for each in times if getattr(each, "tz", None)), None):
+        times = [
+            each.tz_convert(zone)
+            if each.tz
+            else each.tz_localize(zone, ambiguous=np.ones(len(each), bool), nonexistent="shift_forward")
+            for each in times
+        ]
+    return times[0].append(times[1:])
