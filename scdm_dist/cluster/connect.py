@@ -1,23 +1,20 @@
 """Find or start a Ray for one run, and leave things as they were afterwards."""
 
 import os
-import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from urllib.parse import urlsplit
 
 import ray
 import torch
 from ray._private.services import canonicalize_bootstrap_address
 from ray.exceptions import AuthenticationError
 
+from scdm_dist.cluster.addresses import require_listening
 from scdm_dist.cluster.embedded import driver, embedded_ray
 from scdm_dist.cluster.placement import on_cluster, on_this_machine
 from scdm_dist.cluster.pool import RayPool
 from scdm_dist.errors import InputError
 from scdm_dist.execution.events import Listener
-
-CONNECT_SECONDS = 5
 
 
 @contextmanager
@@ -61,24 +58,13 @@ def _joined(address: str) -> Iterator[None]:
             "To join the cluster from one of its nodes, give the head's HOST:6379."
         )
     if address != "auto":
-        _require_listening(address)
+        require_listening(address)
     with ExitStack() as stack:
         try:
             stack.enter_context(driver(address=address))
         except (ConnectionError, AuthenticationError) as error:
             raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from error
         yield
-
-
-def _require_listening(address: str) -> None:
-    """Ray itself would try for minutes."""
-    try:
-        parts = urlsplit(address if "://" in address else f"//{address}")
-        if not parts.hostname or not parts.port:
-            raise ValueError("an address is HOST:PORT, or auto")
-        socket.create_connection((parts.hostname, parts.port), CONNECT_SECONDS).close()
-    except (OSError, ValueError) as error:
-        raise InputError(f"No Ray cluster answers at {address}: {error}") from error
 
 
 def _require_same_cluster(address: str | None) -> None:

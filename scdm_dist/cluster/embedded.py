@@ -13,7 +13,7 @@ from typing import Any
 from unittest import mock
 
 import ray
-from ray._private import node, ray_constants
+from ray._private import node, ray_constants, worker
 from ray._raylet import AuthenticationTokenLoader, Config
 
 # Ray's sockets lie under its folder, and a socket's path is limited to about 100 bytes.
@@ -85,7 +85,11 @@ def embedded_ray(cpus: int, gpus: int) -> Iterator[None]:
 @contextmanager
 def driver(**options: Any) -> Iterator[None]:
     """Be a Ray driver for the block, without the changes that Ray makes to its host process."""
-    with environment({"PYTHONBREAKPOINT": os.environ.get("PYTHONBREAKPOINT", "")}):
+    with (
+        environment({"PYTHONBREAKPOINT": os.environ.get("PYTHONBREAKPOINT", "")}),
+        # Ray prints the news of a dead worker to standard output, which is for results.
+        mock.patch.object(worker, "_worker_logs_enabled", False),
+    ):
         try:
             with _sigterm_kept():
                 ray.init(log_to_driver=False, logging_level="ERROR", **options)

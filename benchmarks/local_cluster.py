@@ -1,0 +1,46 @@
+"""A Ray cluster of several nodes on this machine, as private as the embedded one. Tests use it too."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest import mock
+
+from ray._private.node import Node
+from ray.cluster_utils import Cluster
+
+from scdm_dist.cluster.embedded import environment, private_network
+
+QUICK_TO_NOTICE = {
+    "health_check_initial_delay_ms": 0,
+    "health_check_period_ms": 500,
+    "health_check_failure_threshold": 3,
+    "metrics_report_interval_ms": 1000,
+    "enable_worker_prestart": False,
+    "prestart_worker_first_driver": False,
+}
+
+
+@contextmanager
+def local_cluster(*nodes: dict[str, Any], job_api: bool = False) -> Iterator[Cluster]:
+    """Each of `nodes` holds Ray's options for one node, the head first."""
+    with ExitStack() as stack:
+        scratch = stack.enter_context(private_network())
+        # The API server queries cloud metadata addresses unless its home holds this file.
+        (scratch / "ray_bootstrap_config.yaml").write_text("{}")
+        stack.enter_context(environment({"HOME": str(scratch)}))
+        if not job_api:
+            stack.enter_context(mock.patch.object(Node, "start_api_server"))
+        cluster = Cluster()
+        stack.callback(cluster.shutdown)
+        cluster.add_node(
+            include_dashboard=job_api,
+            dashboard_port=0,
+            dashboard_agent_listen_port=0,
+            no_monitor=not job_api,
+            include_log_monitor=False,
+            _system_config=dict(QUICK_TO_NOTICE),
+            **nodes[0],
+        )
+        for node in nodes[1:]:
+            cluster.add_node(**node)
+        yield cluster
