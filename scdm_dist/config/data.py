@@ -55,6 +55,8 @@ class DataSettings(Settings):
     """In a long table, the column of values."""
     ignore: Names = ()
     """Columns to leave out."""
+    first_variables: int | None = Field(None, ge=2)
+    """Keep only this many variables, from the left."""
     transpose: bool | None = None
     """True when rows are variables and columns are time steps."""
     key: str | None = None

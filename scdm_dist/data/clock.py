@@ -47,7 +47,9 @@ class Clock:
         if self.kind == "weekdays":
             days = times.tz_localize(None).to_numpy().astype("datetime64[D]")
             return np.busday_count(np.datetime64(0, "D"), days).astype(np.float64)
-        whole, part = np.divmod(as_numbers(times.tz_localize(None) if wall or self.kind == "days" else times), int(self.step))
+        whole, part = np.divmod(
+            as_numbers(times.tz_localize(None) if wall or self.kind == "days" else times), int(self.step)
+        )
         return whole + part / self.step
 
     def advance(self, times: pd.Index, steps: np.ndarray) -> pd.Index:
@@ -82,6 +84,18 @@ class Grid:
     @property
     def recorded(self) -> np.ndarray:
         return np.ones(len(self.ticks), bool) if self.rows is None else self.rows >= 0
+
+    @property
+    def moves_rows(self) -> bool:
+        return self.rows is not None or self.pooled is not None
+
+    def position(self, clock: Clock, wall: bool = False) -> np.ndarray:
+        """For each row, whole steps since 1970 where there are dates, else since its subject's first row."""
+        if not clock.dated:
+            return self.ticks.astype(np.float64)
+        position = clock.measure(self.index, wall)
+        phase = (lattice_phase(position, self.subject)[0] + 0.45) % 1 - 0.45  # half past always rounds down
+        return np.round(position - phase[self.subject])
 
     def place(self, values: np.ndarray) -> np.ndarray:
         if self.pooled is not None:

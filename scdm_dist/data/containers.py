@@ -43,7 +43,9 @@ def from_arrays(arrays: Mapping[str, Any], key: str | None) -> Series:
     if key is None and "X" not in arrays:
         tables = [name for name in arrays if name not in ("A", label) and arrays[name].ndim in (2, 3)]
         if len(tables) != 1:
-            raise InputError(f"Cannot tell which array holds the series. Set key to one of: {listing(arrays)}.")
+            raise InputError(
+                f"Cannot tell which array holds the series. Set key to one of: {listing(arrays)}."
+            )
         key = tables[0]
     if (key := key or "X") not in arrays:
         raise InputError(f"There is no array {key}. Set key to one of: {listing(arrays)}.")
@@ -62,9 +64,12 @@ def read_parquet(files: list[Location], folder: Location | None = None) -> pd.Da
         import pyarrow.dataset as ds
 
         paths = [file.path for file in files]
-        parts = ds.dataset(paths, filesystem=folder.system, partitioning="hive", partition_base_dir=folder.path)
+        parts = ds.dataset(
+            paths, filesystem=folder.system, partitioning="hive", partition_base_dir=folder.path
+        )
         schema = pa.unify_schemas(
-            [parts.schema, *(part.physical_schema for part in parts.get_fragments())], promote_options="permissive"
+            [parts.schema, *(part.physical_schema for part in parts.get_fragments())],
+            promote_options="permissive",
         )
         return parts.replace_schema(schema).to_table().to_pandas(self_destruct=True, date_as_object=False)
     with files[0].system.open_input_file(files[0].path) as source:

@@ -20,7 +20,9 @@ from scdm_dist.errors import InputError
 
 _SAMPLE_LINES = 200
 _SAMPLE_CELLS = 20_000
-_STAMP = re.compile(r"\d[-/.:]\d+[-/.:]\d|\d:\d\d|\d{4}[-/]\d\d|\d[ -][A-Za-z]{3,9}[ -]\d|[A-Za-z]{3} \d+, \d{4}")
+_STAMP = re.compile(
+    r"\d[-/.:]\d+[-/.:]\d|\d:\d\d|\d{4}[-/]\d\d|\d[ -][A-Za-z]{3,9}[ -]\d|[A-Za-z]{3} \d+, \d{4}"
+)
 _UNIT = re.compile(r"[\[(].*[\])]|.*[/%°].*")
 _MISSING = ["", "NA", "N/A", "NaN", "nan", "NULL", "null", "#N/A"]
 
@@ -67,7 +69,9 @@ def read_delimited(location: Location, settings: DataSettings) -> tuple[pd.DataF
 
 def _find_layout(lines: list[str], settings: DataSettings) -> Layout:
     if not any(line.strip() for line in lines):
-        raise InputError("The file is empty. Give a table with a row per time step and a column per variable.")
+        raise InputError(
+            "The file is empty. Give a table with a row per time step and a column per variable."
+        )
     separator = settings.separator or _find_separator(lines)
     rows, ends = _split(lines, separator)
     first = _first_values(rows)
@@ -143,7 +147,13 @@ def _first_values(rows: Rows) -> int:
         cells = [row[j] for j in valued if j < len(row) and not is_blank(row[j])]
         words = sum(not _is_value(cell) for cell in cells)
         titled = bool(cells) and valued[0] == 0 and not is_blank(row[0]) and not _is_value(row[0])
-        if len(row) >= width - 1 and cells and words < len(cells) / 2 and not titled and len(row) > valued[-1]:
+        if (
+            len(row) >= width - 1
+            and cells
+            and words < len(cells) / 2
+            and not titled
+            and len(row) > valued[-1]
+        ):
             return i
     return len(rows)
 

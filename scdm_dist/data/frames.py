@@ -96,7 +96,9 @@ def _with_keys_as_columns(frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.Index |
     index = frame.index
     if index.nlevels == 1 and index.name is None and index.dtype.kind in "iuf":
         return frame, None if index.equals(pd.RangeIndex(len(index))) else index
-    defaults = ["subject", "time"] if index.nlevels == 2 else ["time" if index.dtype.kind in "Mm" else "index"]
+    defaults = (
+        ["subject", "time"] if index.nlevels == 2 else ["time" if index.dtype.kind in "Mm" else "index"]
+    )
     levels = index.to_frame(index=False, allow_duplicates=True)
     levels.columns = [name or defaults[i % len(defaults)] for i, name in enumerate(index.names)]
     levels = levels.rename(columns=lambda name: f"{name} (index)" if name in frame.columns else name)
@@ -122,7 +124,9 @@ def _without_ignored(frame: pd.DataFrame, settings: DataSettings, notes: list[st
     return frame.drop(columns=[column_named(frame, name, "A name in ignore") for name in settings.ignore])
 
 
-def _with_numbers(frame: pd.DataFrame, decimal: str | None, settings: DataSettings, notes: list[str]) -> pd.DataFrame:
+def _with_numbers(
+    frame: pd.DataFrame, decimal: str | None, settings: DataSettings, notes: list[str]
+) -> pd.DataFrame:
     """Convert the text columns that hold numbers. A stray word among them is a missing value."""
     converted, strays = {}, []
     for name in text_columns(frame):

@@ -39,23 +39,39 @@ def read_edges(graph: Any, names: Sequence[str] | None = None) -> pd.DataFrame:
     networkx graph. A matrix without labels takes `names` in order. Given `names`, any other name is refused.
     """
     if isinstance(graph, str | os.PathLike):
-        graph = _from_file(locate(graph)[0])
+        graph = read_graph_file(graph)
     elif hasattr(graph, "is_directed"):
         graph = pd.DataFrame(
-            [{**facts, "source": source, "target": target} for source, target, facts in graph.edges(data=True)]
+            [
+                {**facts, "source": source, "target": target}
+                for source, target, facts in graph.edges(data=True)
+            ]
             or {"source": [], "target": []}
         )
-    elif isinstance(graph, list | tuple) and (not graph or isinstance(graph[0], tuple) or isinstance(graph[0][0], str)):
+    elif isinstance(graph, list | tuple) and (
+        not graph or isinstance(graph[0], tuple) or isinstance(graph[0][0], str)
+    ):
         graph = pd.DataFrame(graph, columns=["source", "target", "lag"][: len(graph[0]) if graph else 2])
     elif not isinstance(graph, pd.DataFrame | Mapping) and np.ndim(graph) != 2:
         raise InputError("A graph is a table of source and target, or a square matrix [source, target].")
-    edges = _as_edges(pd.DataFrame(graph if isinstance(graph, pd.DataFrame | Mapping) else np.asarray(graph)), names)
+    edges = _as_edges(
+        pd.DataFrame(graph if isinstance(graph, pd.DataFrame | Mapping) else np.asarray(graph)), names
+    )
     if edges[["source", "target"]].isna().any(axis=None):
         raise InputError("An edge of the graph lacks its source or its target.")
     edges = edges.astype({"source": str, "target": str}).reset_index(drop=True)
     if names is not None and (unknown := sorted({*edges["source"], *edges["target"]} - set(names))):
         raise InputError(f"The graph names {listing(unknown)}, but the variables are {listing(names)}.")
     return edges
+
+
+def read_graph_file(path: str | os.PathLike[str]) -> pd.DataFrame:
+    """An edge table with `source` and `target`, or a whole matrix with any row labels as its index."""
+    frame = _from_file(locate(path)[0])
+    if ends := _ends(frame.columns):
+        return frame.rename(columns=dict(zip(ends, ("source", "target"), strict=True)))
+    labelled = frame.shape[1] > 2 and frame.dtypes.iloc[0].kind in "OSU"
+    return frame.set_index(frame.columns[0]).rename_axis(None) if labelled else frame
 
 
 def _from_file(location: Location) -> pd.DataFrame:
@@ -79,20 +95,24 @@ def _from_text(location: Location) -> pd.DataFrame:
     with io.TextIOWrapper(location.stream(), encoding="utf-8-sig") as stream:
         text = stream.read()
     separator = next((mark for mark in "\t;," if mark in text.lstrip().partition("\n")[0]), r"\s+")
-    cells = pd.read_csv(io.StringIO(text), sep=separator, header=None, dtype=str, na_filter=False, skipinitialspace=True)
+    cells = pd.read_csv(
+        io.StringIO(text), sep=separator, header=None, dtype=str, na_filter=False, skipinitialspace=True
+    )
     head = [unguard(cell.strip()) for cell in cells.iloc[0]]
     if not _ends(head):
         if cells.shape[0] == cells.shape[1] and all(map(is_number, head)):
             return cells.astype(float)
-        if cells.shape[1] <= 3 and cells.shape[0] - cells.shape[1] not in (0, 1):
+        if cells.shape[1] <= 3 and cells.shape[0] - cells.shape[1] not in (0, 1) and head[0]:
             head = ["source", "target", "weight"][: cells.shape[1]]
             cells = pd.concat([cells.iloc[:1], cells])
     frame = cells.iloc[1:].set_axis(head, axis=1).reset_index(drop=True)
-    labels = _ends(head) or (head[:1] if frame.shape[1] > frame.shape[0] else [])
+    labels = _ends(head) or (head[:1] if frame.shape[1] > frame.shape[0] or not head[0] else [])
     for name in head:
         column = frame[name].str.strip()
         if name not in labels and all(is_number(cell) or is_blank(cell) for cell in column.unique()):
-            frame[name] = pd.to_numeric(column.str.lower().replace({"true": "1", "false": "0"}), errors="coerce")
+            frame[name] = pd.to_numeric(
+                column.str.lower().replace({"true": "1", "false": "0"}), errors="coerce"
+            )
         else:
             frame[name] = column.map(unguard)
     return frame
@@ -118,9 +138,13 @@ def _as_edges(frame: pd.DataFrame, names: Sequence[str] | None) -> pd.DataFrame:
     targets, numbered = frame.columns.astype(str), pd.RangeIndex(len(frame)).astype(str)
     if targets.equals(numbered) and (names is None or set(names) != set(numbered)):
         if names is not None and len(names) != len(frame):
-            raise InputError(f"The matrix has no names and {len(frame):,} rows, for {len(names):,} variables.")
+            raise InputError(
+                f"The matrix has no names and {len(frame):,} rows, for {len(names):,} variables."
+            )
         targets = pd.Index([f"x{i}" for i in numbered] if names is None else list(names))
     sources = targets if frame.index.astype(str).equals(numbered) else frame.index.astype(str)
     weights = np.nan_to_num(frame.to_numpy(np.float64))
     source, target = np.nonzero(weights)
-    return pd.DataFrame({"source": sources[source], "target": targets[target], "weight": weights[source, target]})
+    return pd.DataFrame(
+        {"source": sources[source], "target": targets[target], "weight": weights[source, target]}
+    )

@@ -31,7 +31,11 @@ def read_hdf5(location: Location, key: str | None) -> tuple[Series | pd.DataFram
             raise InputError(f"It holds several frames. Set key to one of: {listing(frames)}.")
         if key not in frames:
             return from_arrays(arrays, key), notes
-        parts = {name.removeprefix(f"{key}/"): array for name, array in arrays.items() if name.startswith(f"{key}/")}
+        parts = {
+            name.removeprefix(f"{key}/"): array
+            for name, array in arrays.items()
+            if name.startswith(f"{key}/")
+        }
         frame = _table_frame(parts["table"], nodes[key]) if "table" in parts else _fixed_frame(parts, notes)
         return frame, notes
 
@@ -60,7 +64,9 @@ def _labels(values: np.ndarray, kind: str, zone: str = "") -> pd.Index:
     labels = pd.Index(values.view(f"{time.group(1)}[{time.group(2) or 'ns'}]"))
     if zone:
         labels = labels.tz_localize("UTC")
-        with suppress(ValueError, LookupError):  # a zone with no name is pickled; the instants hold without it
+        with suppress(
+            ValueError, LookupError
+        ):  # a zone with no name is pickled; the instants hold without it
             labels = labels.tz_convert(zone)
     return labels
 
@@ -68,12 +74,16 @@ def _labels(values: np.ndarray, kind: str, zone: str = "") -> pd.Index:
 def _axis(parts: dict[str, Any], name: str) -> pd.Index:
     if name not in parts:
         levels = range(sum(part.startswith(f"{name}_level") for part in parts))
-        return pd.MultiIndex.from_arrays([_axis(parts, f"{name}_level{i}")[parts[f"{name}_label{i}"][:]] for i in levels])
+        return pd.MultiIndex.from_arrays(
+            [_axis(parts, f"{name}_level{i}")[parts[f"{name}_label{i}"][:]] for i in levels]
+        )
     node = parts[name]
     if node.dtype.kind == "O":
         raise InputError("Its labels are pickled, and are not loaded. Save the frame as Parquet.")
     zone, label = _attribute(node, "tz"), _attribute(node, "name")
-    labels = _labels(node[:], _attribute(node, "kind"), "" if zone == "N." else zone)  # "N." is a pickled None
+    labels = _labels(
+        node[:], _attribute(node, "kind"), "" if zone == "N." else zone
+    )  # "N." is a pickled None
     return labels.rename(None if label in ("", "N.") else label)
 
 
@@ -102,7 +112,9 @@ def _table_frame(table: Any, group: Any) -> pd.DataFrame:
         cells = records[field].reshape(len(records), -1)
         names = _literals(table, f"{field}_kind")
         if len(names) != cells.shape[1]:
-            raise InputError("Its column names are pickled objects, and are not loaded. Save the frame as Parquet.")
+            raise InputError(
+                "Its column names are pickled objects, and are not loaded. Save the frame as Parquet."
+            )
         for name, column in zip(names, cells.T, strict=True):
             columns[name] = _labels(np.ascontiguousarray(column), _attribute(table, f"{field}_dtype"))
     zone = "UTC" if "tz" in (info := _literals(group, "info")) and "UTC" in info else ""

@@ -39,7 +39,12 @@ def check_shape(series: Series, config: Config) -> None:
         if amount > most:
             raise InputError(f"{amount:,} {what} are past the limit of {most:,}. {remedy}")
     check_windows(series.bounds, variables, config.lag)
-    if config.transpose is None and series.times is None and variables >= 5 * rows and _on_its_side(series.values):
+    if (
+        config.transpose is None
+        and series.times is None
+        and variables >= 5 * rows
+        and _on_its_side(series.values)
+    ):
         raise InputError(
             f"In these {rows:,} rows and {variables:,} columns, time seems to run along the rows. {_TURN_IT} "
             "If not, set transpose=false."
@@ -65,7 +70,10 @@ def _on_its_side(values: np.ndarray) -> bool:
     corner /= corner.std(axis=1, keepdims=True) + 1e-300
     corner -= corner.mean(axis=0)
     energy = np.square(corner).mean() + 1e-300
-    across, down = (corner[:, 1:] * corner[:, :-1]).mean() / energy, (corner[1:] * corner[:-1]).mean() / energy
+    across, down = (
+        (corner[:, 1:] * corner[:, :-1]).mean() / energy,
+        (corner[1:] * corner[:-1]).mean() / energy,
+    )
     unlike_rows = np.median(np.abs(np.diff(np.nan_to_num(values[:200, :2000]), axis=0)))
     unlike_columns = np.median(np.abs(np.diff(np.nan_to_num(values[:200, :2000]), axis=1)))
     return bool(across > 0.3 and abs(down) < 0.1 and unlike_columns < unlike_rows)
@@ -85,13 +93,17 @@ def check_size(panel: Panel, config: Config, workers: int = 0) -> str:
     needed = estimate_memory(panel, config, workers)
     job = f"Preset {config.preset} on {len(panel.values):,} rows of {panel.variables:,} variables"
     other = "use preset screened" if config.preset == "paper" else "set resample"
-    check_memory(needed, job, f"Fit fewer variables or rows, {other}, or use fewer workers or a larger machine.")
+    check_memory(
+        needed, job, f"Fit fewer variables or rows, {other}, or use fewer workers or a larger machine."
+    )
     return f"The fit should need about {needed / 1e9:.1f} GB of memory."
 
 
 def check_memory(needed: int, job: str, remedy: str = "Read fewer variables or a shorter period.") -> None:
     if needed > (total := _machine_memory()):
-        raise InputError(f"{job} needs about {needed / 1e9:.1f} GB, and this machine has {total / 1e9:.1f} GB. {remedy}")
+        raise InputError(
+            f"{job} needs about {needed / 1e9:.1f} GB, and this machine has {total / 1e9:.1f} GB. {remedy}"
+        )
 
 
 def _machine_memory() -> int:

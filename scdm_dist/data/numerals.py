@@ -11,7 +11,20 @@ from scdm_dist.errors import InputError
 
 BLANKS = frozenset(
     {"", "-", "--", ".", "?", "\u2013", "\u2014", "na", "n/a", "n.a.", "nan", "-nan", "null", "none", "nil"}
-    | {"missing", "<na>", "\\n", "#n/a", "#na", "#nv", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
+    | {
+        "missing",
+        "<na>",
+        "\\n",
+        "#n/a",
+        "#na",
+        "#nv",
+        "#div/0!",
+        "#value!",
+        "#ref!",
+        "#num!",
+        "#name?",
+        "#null!",
+    }
 )
 _TRUTH = {"true": "1", "false": "0"}
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")

@@ -20,7 +20,9 @@ def restarts(times: pd.Index, values: np.ndarray, notes: list[str]) -> np.ndarra
     sequence = np.concatenate([[0], np.cumsum(moves < 0)])
     runs = sequence[-1] + 1
     if runs > 1 and len(times) >= 4 * runs and times.duplicated(keep=False).mean() > 0.5:
-        distinct_rows = len(pd.DataFrame(values[:, :20], index=times).reset_index(drop=False).drop_duplicates())
+        distinct_rows = len(
+            pd.DataFrame(values[:, :20], index=times).reset_index(drop=False).drop_duplicates()
+        )
         if distinct_rows > 1.2 * times.nunique() and np.mean(moves > 0) > 0.7:
             notes.append(f"Time starts again {count(runs - 1, 'time')}, and each start begins a sequence.")
             return sequence
@@ -46,7 +48,9 @@ def in_time_order(
         clashes = np.argwhere(values[rows] < merged[kept])
         if len(clashes):
             row, column = clashes[0]
-            raise _clash(names[column], times[rows[row]], values[rows[row], column], merged[kept[row], column])
+            raise _clash(
+                names[column], times[rows[row]], values[rows[row], column], merged[kept[row], column]
+            )
     notes.append(f"Merged {count(len(into), 'repeated row')}.")
     return merged, sequence[fresh], times[fresh]
 
@@ -100,7 +104,9 @@ def _on_shared_grid(times: pd.Index, stream: np.ndarray, notes: list[str]) -> pd
     if not isinstance(times, pd.DatetimeIndex):
         notes.append(f"Variables are stamped at different instants, and were lined up every {step:g}.")
         return pd.Index(start + ticks * step)
-    notes.append(f"Variables are stamped at different instants, and were lined up every {duration(pd.Timedelta(step))}.")
+    notes.append(
+        f"Variables are stamped at different instants, and were lined up every {duration(pd.Timedelta(step))}."
+    )
     return times + pd.to_timedelta(int(start) + ticks * int(step) - instants)
 
 

@@ -31,6 +31,14 @@ def read(data: Any, settings: DataSettings | None = None, **keywords: Any) -> Se
             settings = DataSettings(**given | keywords)
         except ValidationError as error:
             raise InputError(str(error)) from error
+    series = _read(data, settings)
+    if (most := settings.first_variables or len(series.names)) < len(series.names):
+        note = f"Kept the first {most:,} of {len(series.names):,} variables, as asked."
+        series = replace(series, names=series.names[:most], values=series.values[:, :most]).noting(note)
+    return series
+
+
+def _read(data: Any, settings: DataSettings) -> Series:
     if isinstance(data, Series):
         return data
     if isinstance(data, str | os.PathLike):
@@ -45,13 +53,15 @@ def read(data: Any, settings: DataSettings | None = None, **keywords: Any) -> Se
         if not data:
             raise InputError("The list of data is empty. Give at least one file, table or array.")
         if isinstance(data[0], str | os.PathLike | Series) or _is_table(data[0]):
-            return join([read(part, settings) for part in data])
+            return join([_read(part, settings) for part in data])
     elif hasattr(data, "to_pandas"):
-        return read(data.to_pandas(), settings)
+        return _read(data.to_pandas(), settings)
     elif hasattr(data, "detach"):
         data = data.detach().cpu().numpy()
     elif not hasattr(data, "__array__"):
-        raise InputError(f"Cannot read a {type(data).__name__}. Give a path, a DataFrame, an array or a list of them.")
+        raise InputError(
+            f"Cannot read a {type(data).__name__}. Give a path, a DataFrame, an array or a list of them."
+        )
     return _adjusted(Series.of(data), settings)
 
 
@@ -71,14 +81,18 @@ def _read_location(location: Location, settings: DataSettings) -> Series:
             return join([_read_location(file, settings) for file in files])
     with blaming(location.name):
         content, notes = open_content(location, settings)
-        series = _adjusted(content, settings) if isinstance(content, Series) else from_frame(content, settings)
+        series = (
+            _adjusted(content, settings) if isinstance(content, Series) else from_frame(content, settings)
+        )
     return series.noting(*notes)
 
 
 def _parts_of_one_table(files: list[Location], folder: Location) -> bool:
     """Spark, Dask and pyarrow name their parts alike. Other Parquet files are a sequence each."""
     inside = [file.path.removeprefix(folder.path).lstrip("/") for file in files]
-    return folder.suffix in PARQUET or all("=" in path or path.startswith(("part-", "part.", "part_", "data_")) for path in inside)
+    return folder.suffix in PARQUET or all(
+        "=" in path or path.startswith(("part-", "part.", "part_", "data_")) for path in inside
+    )
 
 
 def open_content(location: Location, settings: DataSettings) -> tuple[Series | pd.DataFrame, list[str]]:

@@ -12,12 +12,18 @@ from scdm_dist.data.stamps import holds_dates, holds_times_of_day
 from scdm_dist.data.wording import listing
 from scdm_dist.errors import InputError
 
-_TIME = re.compile(r"(unix|epoch|utc|local)?(date|time|datetime|timestamp|ts|ds|epoch|unix)(s|ms|us|ns|sec|utc)?")
-_COUNTER = re.compile(r"|t|n|no|id|idx|index|row|(time)?(step|point)|frame|sample|tick|tr|volume|year|day|unnamed0")
+_TIME = re.compile(
+    r"(unix|epoch|utc|local)?(date|time|datetime|timestamp|ts|ds|epoch|unix)(s|ms|us|ns|sec|utc)?"
+)
+_COUNTER = re.compile(
+    r"|t|n|no|id|idx|index|row|(time)?(step|point)|frame|sample|tick|tr|volume|year|day|unnamed0"
+)
 _SUBJECT = re.compile(
     r"(subject|subj|sub|participant|patient|sequence|seq|session|trial|run|episode|trajectory|experiment)(id|no)?|id"
 )
-_VARIABLE = re.compile(r"(name|variable|var|metric|sensor|series|station|channel|signal|tag|unique)(id|name)?")
+_VARIABLE = re.compile(
+    r"(name|variable|var|metric|sensor|series|station|channel|signal|tag|unique)(id|name)?"
+)
 _VALUE = re.compile(r"values?|val|reading|measurement")
 
 
@@ -67,7 +73,9 @@ def find_time(frame: pd.DataFrame, settings: DataSettings) -> list[Hashable]:
     for name in numeric:
         if _TIME.fullmatch(_word(name)) and _ticks_like_a_clock(frame[name], repeats=True):
             return [name]
-    keyed = any(_VALUE.fullmatch(_word(name)) or _SUBJECT.fullmatch(_word(name)) for name in frame.columns[:8])
+    keyed = any(
+        _VALUE.fullmatch(_word(name)) or _SUBJECT.fullmatch(_word(name)) for name in frame.columns[:8]
+    )
     for name in sorted(numeric, key=lambda name: _word(name) in ("", "id", "index", "unnamed0")):
         repeats = keyed and _word(name) not in ("id", "volume")
         if _COUNTER.fullmatch(_word(name)) and _ticks_like_a_clock(frame[name], repeats):
@@ -110,10 +118,16 @@ def find_keys(frame: pd.DataFrame, times: pd.Index | None, settings: DataSetting
     else:
         values = [name for name in rest if name not in texts]
     if not (repeated or variable) and len(values) == 1:  # each variable was stamped at its own instants
-        variable = [name for name in rest if name in texts and 1 < frame[name].nunique() <= len(frame) / 3][:1]
+        variable = [name for name in rest if name in texts and 1 < frame[name].nunique() <= len(frame) / 3][
+            :1
+        ]
     if repeated and not variable:
-        whole = [name for name in rest if frame[name].dtype.kind in "iu"] if len(rest) == 2 and not texts else []
-        candidates = dict.fromkeys([*_matching(rest, _VARIABLE), *(n for n in rest if n in texts), *whole[:1]])
+        whole = (
+            [name for name in rest if frame[name].dtype.kind in "iu"] if len(rest) == 2 and not texts else []
+        )
+        candidates = dict.fromkeys(
+            [*_matching(rest, _VARIABLE), *(n for n in rest if n in texts), *whole[:1]]
+        )
         variable = _telling_apart(frame, times, subject, list(candidates))
         values = [name for name in values if name not in variable]
     if variable and _matching(values, _VALUE):
@@ -139,7 +153,9 @@ def _groups_rows(column: pd.Series, times: pd.Index | None) -> bool:
     if np.count_nonzero(np.diff(codes)) < max(len(labels), len(codes) / 20):
         return True
     if times is None or not times.has_duplicates:
-        return column.dtype.kind not in "biuf" or _word(column.name).startswith(("subj", "participant", "patient"))
+        return column.dtype.kind not in "biuf" or _word(column.name).startswith(
+            ("subj", "participant", "patient")
+        )
     return len(labels) < len(codes) / 10 and times.nunique() < 0.75 * len(times)
 
 

@@ -66,16 +66,26 @@ def parse_times(column: pd.Series, settings: DataSettings, notes: list[str]) -> 
 def _from_times_of_day(texts: pd.Index, codes: np.ndarray) -> pd.Index:
     stamps = pd.to_datetime("1970-01-01 " + texts.str.replace(",", "."), format="mixed", errors="coerce")
     stamps = stamps.take(codes, allow_fill=True, fill_value=pd.NaT)
-    midnights = np.cumsum(np.diff(stamps.to_numpy(), prepend=stamps.to_numpy()[:1]) < np.timedelta64(-20, "h"))
+    midnights = np.cumsum(
+        np.diff(stamps.to_numpy(), prepend=stamps.to_numpy()[:1]) < np.timedelta64(-20, "h")
+    )
     return stamps + pd.to_timedelta(midnights, unit="D")
 
 
 def _from_numbers(column: pd.Series, notes: list[str]) -> pd.Index:
     numbers = pd.Index(column.to_numpy(np.float64, na_value=np.nan) if column.hasnans else column.to_numpy())
     low, high = numbers.min(), numbers.max()
-    for spelling, digits in (("%Y%m", 6), ("%Y%m%d", 8), ("%Y%m%d%H", 10), ("%Y%m%d%H%M", 12), ("%Y%m%d%H%M%S", 14)):
+    for spelling, digits in (
+        ("%Y%m", 6),
+        ("%Y%m%d", 8),
+        ("%Y%m%d%H", 10),
+        ("%Y%m%d%H%M", 12),
+        ("%Y%m%d%H%M%S", 14),
+    ):
         if 1900 <= low / 10 ** (digits - 4) <= high / 10 ** (digits - 4) < 2100:
-            stamps = pd.to_datetime(numbers.fillna(0).astype(np.int64).astype(str), format=spelling, errors="coerce")
+            stamps = pd.to_datetime(
+                numbers.fillna(0).astype(np.int64).astype(str), format=spelling, errors="coerce"
+            )
             if (stamps.isna() == numbers.isna()).all():
                 return stamps
     for unit, per_second in (("s", 1), ("ms", 1e3), ("us", 1e6), ("ns", 1e9)):
@@ -109,8 +119,12 @@ def _from_text(texts: pd.Index, day_first: bool | None, notes: list[str]) -> pd.
     elif _evenness(month_steps) != _evenness(day_steps):
         day_first = _evenness(day_steps) > _evenness(month_steps)
     else:
-        raise InputError(f"The date {sample} may have its day or its month first. Set day_first to true or false.")
-    notes.append(f"Read dates like {sample} with the {'day' if day_first else 'month'} first (see day_first).")
+        raise InputError(
+            f"The date {sample} may have its day or its month first. Set day_first to true or false."
+        )
+    notes.append(
+        f"Read dates like {sample} with the {'day' if day_first else 'month'} first (see day_first)."
+    )
     return readings[day_first]
 
 
@@ -148,7 +162,9 @@ def _in_own_zone(stamps: pd.DatetimeIndex, wall: pd.DatetimeIndex) -> pd.Datetim
     return stamps.tz_convert(zone)
 
 
-def localise(stamps: pd.DatetimeIndex, groups: np.ndarray, zone: str | None, notes: list[str]) -> pd.DatetimeIndex:
+def localise(
+    stamps: pd.DatetimeIndex, groups: np.ndarray, zone: str | None, notes: list[str]
+) -> pd.DatetimeIndex:
     """Put stamps in `zone`, or in one that explains a repeated hour. Rows of one group share a clock."""
     try:
         pd.Timestamp(0, tz=zone)
@@ -160,7 +176,9 @@ def localise(stamps: pd.DatetimeIndex, groups: np.ndarray, zone: str | None, not
         zone = _zone_of_repeats(stamps, groups)
         if zone is None:
             return stamps
-        notes.append(f"An hour repeats where clocks go back, so stamps were read as local time, as in {zone}.")
+        notes.append(
+            f"An hour repeats where clocks go back, so stamps were read as local time, as in {zone}."
+        )
     placed = stamps.tz_localize(zone, ambiguous="NaT", nonexistent="NaT")
     unsure = np.flatnonzero(placed.isna() & stamps.notna())
     summer, settled = np.zeros(len(stamps), bool), placed.notna()

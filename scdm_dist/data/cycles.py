@@ -1,0 +1,135 @@
+"""Periodic profiles, fitted by folding the rows onto one period."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from scdm_dist.data.block import Block, Groups, ratio
+
+FEWEST_REPEATS = 3
+_MOST_BINS = 4096
+_MOST_REPLICATES = 16
+_OPENING_ROWS = 64
+
+
+@dataclass(frozen=True)
+class Cycle:
+    name: str
+    period: float
+    """In steps."""
+    harmonics: tuple[int, ...]
+    wall: bool = False
+    """Whether it follows the local clock through its changes, and not elapsed time."""
+
+    @property
+    def bins(self) -> int:
+        return int(self.period) if self.period == int(self.period) <= _MOST_BINS else _MOST_BINS
+
+    def bin_of(self, position: np.ndarray) -> np.ndarray:
+        return np.round(position % self.period * (self.bins / self.period)).astype(np.int64) % self.bins
+
+    def basis(self, bins: np.ndarray) -> np.ndarray:
+        """[bin, 2 * harmonic]: the cosines, then the sines."""
+        angle = 2 * np.pi / self.bins * np.outer(bins, self.harmonics)
+        return np.hstack([np.cos(angle), np.sin(angle)])
+
+    def profile(self, position: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        """[row, column]."""
+        bins, at = np.unique(self.bin_of(position), return_inverse=True)
+        return (self.basis(bins).astype(np.float32) @ coefficients)[at]
+
+    def find_shift(self, ticks: np.ndarray, values: np.ndarray, coefficients: np.ndarray) -> float:
+        """Where in the cycle a sequence without dates starts, judged from its opening rows."""
+        opening = ticks < min(max(_OPENING_ROWS, self.period), _MOST_BINS)
+        used = np.argsort(-np.square(coefficients).sum(axis=0))[:32]
+        values = values[opening][:, used]
+        known = np.isfinite(values)
+        profile = self.basis(np.arange(self.bins)) @ coefficients[:, used]
+        folded = np.zeros((2, *profile.shape))
+        np.add.at(folded, (slice(None), self.bin_of(ticks[opening])), [np.where(known, values, 0), known])
+
+        def slid(table: np.ndarray, template: np.ndarray) -> np.ndarray:
+            spectrum = np.fft.rfft(table, axis=0).conj() * np.fft.rfft(template, axis=0)
+            return np.fft.irfft(spectrum, self.bins, axis=0)
+
+        error = slid(folded[1], profile**2) - 2 * slid(folded[0], profile)
+        if len(values) >= self.period:  # a whole period shows the phase whatever its level
+            error -= ratio((folded[0].sum(axis=0) - slid(folded[1], profile)) ** 2, known.sum(axis=0))
+        return float(error.sum(axis=1).argmin() * self.period / self.bins)
+
+
+class Folding:
+    """Fits one cycle on the training rows.
+
+    The rows are cut into consecutive replicates. A harmonic is kept as far as they agree on it, so a
+    rhythm that drifts in phase, or one busy day, leaves no profile.
+    """
+
+    def __init__(self, cycle: Cycle, position: np.ndarray, train: np.ndarray) -> None:
+        self.cycle = cycle
+        bins, self._bin_of_row = np.unique(cycle.bin_of(position), return_inverse=True)
+        self._basis = cycle.basis(bins).astype(np.float32)
+        trained = self._bin_of_row[train]
+        rows_in = np.bincount(trained, minlength=len(bins))
+        self.repeats = len(train) / min(
+            cycle.period, np.count_nonzero(rows_in) * max(cycle.period / cycle.bins, 1)
+        )
+        self._replicates = int(np.clip(self.repeats, 2, _MOST_REPLICATES))
+        replicate = np.arange(len(train)) * self._replicates // len(train)
+        cells, cell_of_row = np.unique(replicate * len(bins) + trained, return_inverse=True)
+        self._cells = Groups(train, cell_of_row, len(cells), len(position))
+        self._bin_of_cell = cells % len(bins)
+        self._bins = Groups(np.arange(len(cells)), self._bin_of_cell, len(bins), len(cells))
+        self._cuts = np.searchsorted(cells // len(bins), np.arange(1, self._replicates))
+
+        # Symmetric orthogonalisation keeps each harmonic itself when some phases are never recorded.
+        centred = self._basis - rows_in @ self._basis / len(train)
+        scales, axes = np.linalg.eigh(centred.T @ (centred * rows_in[:, None]))
+        solid = scales > 1e-3 * scales[-1]
+        self._whiten = ((axes[:, solid] / np.sqrt(scales[solid])) @ axes[:, solid].T).astype(np.float32)
+        self._unit = (centred @ self._whiten).astype(np.float32)
+        self._project = np.ascontiguousarray((self._unit * rows_in[:, None]).T, np.float32)
+        self._share_of_bin = (rows_in / len(train)).astype(np.float32)
+        self._rows = len(train)
+
+    def fit(self, block: Block, removed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Coefficients [2 * harmonic, column], and each column's evidence for the cycle as -log(chance)."""
+        counts = self._cells.sum(block.weights)
+        sums = self._cells.sum(block.values)
+        if removed.any():
+            sums += counts * (self._basis @ removed)[self._bin_of_cell]
+        known = self._bins.sum(counts)
+        means = ratio(self._bins.sum(sums), known)
+        empty = (known == 0) & (self._share_of_bin > 0)[:, None] & known.any(axis=0)
+        for _ in range(20 if empty.any() else 1):
+            amplitudes = self._project @ means
+            fitted = self._unit @ amplitudes + self._share_of_bin @ means
+            means[empty] = fitted[empty]
+
+        sums -= counts * fitted[self._bin_of_cell]
+        noise = sum(
+            np.square(self._unit[bins].T @ residual)
+            for bins, residual in zip(
+                np.split(self._bin_of_cell, self._cuts), np.split(sums, self._cuts), strict=True
+            )
+        )
+        freedom = self._replicates - 1
+        noise = ratio(noise * self._replicates / freedom, (known.sum(axis=0) / self._rows) ** 2)
+        power, noise = (np.add(*np.split(each.astype(np.float64), 2)) for each in (amplitudes**2, noise))
+        agreement = power / (noise + 1e-9)
+        surprise = freedom * np.log1p(agreement / freedom)  # -log of the tail of F(2, 2 * freedom)
+        surprise[2 * np.array(self.cycle.harmonics) == self.cycle.period] /= 2  # that harmonic has no sine
+        harmonics = len(surprise)
+        together = np.maximum(surprise.mean(axis=0), 1)
+        evidence = np.maximum(
+            surprise.max(axis=0) - np.log(harmonics), harmonics * (together - 1 - np.log(together))
+        )
+        kept = np.maximum(1 - 3 / (agreement + 1e-9), 0) * (evidence > np.log(100))
+        return (self._whiten @ (amplitudes * np.tile(kept, (2, 1)))).astype(np.float32), evidence
+
+    def refit(self, block: Block, removed: np.ndarray) -> None:
+        """Update the block and `removed`, the coefficients that are out of it so far."""
+        fitted = self.fit(block, removed)[0]
+        if (change := fitted - removed).any():
+            block.subtract((self._basis @ change)[self._bin_of_row])
+        removed[:] = fitted

@@ -1,0 +1,60 @@
+"""Zeros that stand for missing readings.
+
+A real zero is approached like any other value. An outage is a leap to zero from several steps away.
+"""
+
+import numpy as np
+
+from scdm_dist.data.block import ratio
+
+_CLEAR_LEAP = 3.0
+_LONE_LEAP = 8.0
+_PROBED_ROWS = 2048
+
+
+def find_outages(values: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """bool [row, column] of the outages, and bool [column] of the columns whose every zero is one."""
+    zero = values == 0
+    if not zero.any():
+        return None
+    rows, columns = values.shape
+    column, start, stop = _runs(zero)
+    before = np.where(np.isin(start, bounds), np.nan, values[start - 1, column])
+    after = np.where(np.isin(stop, bounds), np.nan, values[stop % rows, column])
+    step, fills_signed = _ordinary_moves(values)
+    leap = ratio(np.nan_to_num(np.fmax(np.abs(before), np.abs(after))), step[column])
+    smaller_leap = ratio(np.nan_to_num(np.minimum(np.abs(before), np.abs(after))), step[column])
+
+    runs = np.bincount(column, minlength=columns)
+    zeros = np.bincount(column, stop - start, columns)
+    needed = np.where(zeros >= 2 * runs, _CLEAR_LEAP, _LONE_LEAP)
+    leaping = np.bincount(column, leap > needed[column], columns)
+    switches = (zeros > 0.4 * rows) & (runs > 10)  # off about as often as on: a state, not a fault
+    every = ((leaping > runs / 2) | (fills_signed & (zeros >= 3 * runs) & (runs > 0))) & ~switches
+    zero &= every
+    # Where most zeros are real, as in a quiet night, a long run cut out of a busy stretch is still an outage.
+    mixed = ~(every | (zeros > 0.4 * rows))[column] & (smaller_leap > _CLEAR_LEAP) & (stop - start >= 4)
+    for run in np.flatnonzero(mixed):
+        zero[start[run] : stop[run], column[run]] = True
+    return zero, every
+
+
+def _runs(zero: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The column, first row and end of each run of True."""
+    padded = np.pad(zero, ((1, 1), (0, 0)))
+    row, column = np.divmod(np.flatnonzero(padded[1:] != padded[:-1]), zero.shape[1])
+    order = np.argsort(column, kind="stable")
+    return column[order][::2], row[order][::2], row[order][1::2]
+
+
+def _ordinary_moves(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Per column: the size of a step between non-zero values, and whether chance could never give a zero."""
+    stride = max(1, len(values) // _PROBED_ROWS) | 1
+    earlier, later = values[:-1:stride], values[1::stride]
+    usable = np.isfinite(earlier) & np.isfinite(later) & (earlier != 0) & (later != 0)
+    moves = np.where(usable, later, 0) - np.where(usable, earlier, 0)
+    pairs = usable.sum(axis=0)
+    step = np.sqrt(ratio(np.square(moves).sum(axis=0), pairs)) * (pairs >= 10)
+    continuous = ((moves == 0) & usable).sum(axis=0) < 0.005 * pairs
+    negative = ratio(((later < 0) & usable).sum(axis=0), pairs)
+    return step, continuous & (negative > 0.05) & (negative < 0.95)

@@ -1,0 +1,148 @@
+"""What the user knows beforehand: targets, covariates, allowed and forbidden edges, and where things are."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from scdm_dist.config.data import DataSettings
+from scdm_dist.data.graphs import read_edges, read_table
+from scdm_dist.data.series import Series
+from scdm_dist.data.wording import count, listing
+from scdm_dist.errors import InputError
+
+_AXES = (
+    {"latitude": ("lat", "latitude"), "longitude": ("lng", "lon", "long", "longitude")},
+    {"x": ("x",), "y": ("y",), "z": ("z",)},
+    {"x": ("x", "easting"), "y": ("y", "northing")},
+)
+
+
+def read_coordinates(table: Any, names: Iterable[str], by_position: bool = False) -> pd.DataFrame:
+    """One row per name, with latitude and longitude or with x, y and perhaps z. NaN where the table has none."""
+    frame = pd.DataFrame(table) if isinstance(table, dict | pd.DataFrame) else read_table(table)
+    index = pd.Index(list(names), name="name")
+    spelled = {str(column).strip().lower(): column for column in frame.columns}
+    for axes in _AXES:
+        found = {
+            axis: spelled[each] for axis, spellings in axes.items() for each in spellings if each in spelled
+        }
+        if len(found) == len(axes):
+            break
+    else:
+        raise InputError(
+            f"coordinates needs latitude and longitude, or x and y. It has {listing(frame.columns)}."
+        )
+    places = pd.DataFrame(
+        {axis: pd.to_numeric(frame[column], errors="coerce") for axis, column in found.items()}
+    )
+    if "latitude" in places and (places["latitude"].abs() > 90).any():
+        raise InputError(
+            "coordinates has latitudes beyond 90 degrees. Swap the columns, or name them x and y."
+        )
+    keys = [pd.Index(frame[column].astype(str)) for column in frame.columns if column not in found.values()]
+    key = max([*keys, frame.index.astype(str)], key=lambda each: index.isin(each).sum())
+    if not index.isin(key).any():
+        if by_position and len(frame) == len(index):
+            return places.set_axis(index)
+        raise InputError(f"No column of coordinates holds the names of the variables: {listing(index)}.")
+    return places.set_axis(key)[~key.duplicated()].reindex(index)
+
+
+def as_points(coordinates: pd.DataFrame) -> np.ndarray:
+    """[variable, axis], in a space where the nearest by straight line is the nearest on the ground."""
+    if "latitude" not in coordinates:
+        return coordinates.to_numpy(np.float64)
+    north, east = np.radians(coordinates[["latitude", "longitude"]].to_numpy(np.float64)).T
+    return np.stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)], axis=1)
+
+
+class Priors:
+    """Read before any heavy work, so that a misspelt name is refused at once."""
+
+    def __init__(self, series: Series, settings: DataSettings) -> None:
+        self._names = names = pd.Index(series.names)
+        self._nearest = settings.nearest
+        self.covariates = self._find(settings.covariates, "covariates")
+        self.targets = None if settings.targets is None else self._find(settings.targets, "targets")
+        if self.targets is not None and len(both := np.intersect1d(self.targets, self.covariates)):
+            raise InputError(f"{listing(names[both])} cannot be in both targets and covariates.")
+        self._allowed = None if settings.allowed is None else self._edges(settings.allowed)
+        self._forbidden = self._edges([] if settings.forbidden is None else settings.forbidden)
+        self.coordinates = None
+        if settings.coordinates is not None:
+            self.coordinates = read_coordinates(settings.coordinates, names, by_position=not series.named)
+        elif settings.nearest:
+            raise InputError("nearest needs coordinates: a table of names with latitude and longitude.")
+
+    def _find(self, wanted: tuple[str, ...], setting: str) -> np.ndarray:
+        if unknown := [name for name in wanted if name not in self._names]:
+            raise InputError(
+                f"{setting} names {listing(unknown)}, but the variables are {listing(self._names)}."
+            )
+        return np.unique(self._names.get_indexer(list(wanted))).astype(np.int64)
+
+    def _edges(self, graph: Any) -> np.ndarray:
+        edges = read_edges(graph, list(self._names))
+        return np.stack([self._names.get_indexer(edges[end]) for end in ("source", "target")], axis=1)
+
+    def roles(self, live: np.ndarray, original: np.ndarray, notes: list[str]) -> dict[str, Any]:
+        """The fields of a `Panel` that say which edges are sought. What is said of a copy holds for its original."""
+        usable = np.flatnonzero(live & (original == np.arange(len(live))))
+        covariates = np.intersect1d(original[self.covariates], usable)
+        sources = np.setdiff1d(usable, covariates)
+        targets = sources if self.targets is None else np.intersect1d(original[self.targets], sources)
+        if len(sources) < 2 or not len(targets):
+            raise InputError(
+                f"A graph needs a target and another variable that vary, and only {count(len(sources), 'variable')} "
+                f"and {count(len(targets), 'target')} remain. {' '.join(notes)}"
+            )
+        forbidden = original[self._forbidden]
+        edges = None if self._allowed is None else np.unique(original[self._allowed] @ [1, len(live)])
+        if self._nearest:
+            near = self._near(sources, targets, self._nearest) @ [1, len(live)]
+            edges = np.unique(near) if edges is None else np.intersect1d(edges, near)
+            notes.append(f"Each target's causes are sought among its {self._nearest} nearest variables.")
+        if self._allowed is not None:
+            notes.append(f"Edges are sought among the {len(self._allowed):,} allowed.")
+        if len(forbidden):
+            notes.append(f"Ruled out: {count(len(forbidden), 'forbidden edge')}.")
+        if len(covariates):
+            notes.append(f"Conditioned on, and not drawn: {listing(self._names[covariates])}.")
+        if self.targets is not None:
+            notes.append(f"Causes are sought only for {listing(self._names[targets])}.")
+        if self.coordinates is not None and (lost := self.coordinates.isna().any(axis=1)).any():
+            notes.append(f"Without coordinates: {listing(self._names[lost])}.")
+        allowed = None if edges is None else _by_target(edges, sources, len(live))
+        return {
+            "targets": targets,
+            "sources": sources,
+            "covariates": covariates,
+            "allowed": allowed,
+            "forbidden": forbidden,
+        }
+
+    def _near(self, sources: np.ndarray, targets: np.ndarray, nearest: int) -> np.ndarray:
+        from scipy.spatial import KDTree
+
+        points = as_points(self.coordinates)
+        if len(lost := sources[np.isnan(points[sources]).any(axis=1)]):
+            raise InputError(
+                f"nearest needs coordinates for {listing(self._names[lost])}. Add them, or set ignore."
+            )
+        found = sources[KDTree(points[sources]).query(points[targets], min(nearest + 1, len(sources)))[1]]
+        others = found != targets[:, None]
+        row, slot = np.nonzero(others & (np.cumsum(others, axis=1) <= nearest))
+        return np.stack([found[row, slot], targets[row]], axis=1)
+
+
+def _by_target(edges: np.ndarray, sources: np.ndarray, variables: int) -> np.ndarray:
+    """From ascending codes target * variables + source to [target, slot], padded with -1."""
+    target, source = np.divmod(edges, variables)
+    possible = (source != target) & np.isin(source, sources)
+    target, source = target[possible], source[possible]
+    slot = np.arange(len(target)) - np.searchsorted(target, target)
+    allowed = np.full((variables, slot.max(initial=0) + 1), -1)
+    allowed[target, slot] = source
+    return allowed

@@ -1,0 +1,65 @@
+"""Whether sequences differ in level or scale, or only start from different states."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from scdm_dist.data.block import Block, Groups, ratio
+
+_LONG = 100
+"""Rows from which taking out a sequence's own mean no longer biases its dynamics."""
+_FEWEST_FOR_SCALE = 30
+
+
+@dataclass(frozen=True)
+class Differences:
+    level: bool = False
+    scale: bool = False
+
+
+def find_differences(block: Block, train: np.ndarray, subject: np.ndarray) -> Differences:
+    """Compare sequences against the spread among the parts of one, which allows for autocorrelation."""
+    owner = subject[train]
+    lengths = np.bincount(owner)
+    length = np.median(lengths)
+    if len(lengths) < 2 or length < 8:
+        return Differences()
+    parts = int(np.clip(length // 12, 4, 16))
+    part = (np.arange(len(owner)) - np.searchsorted(owner, owner)) * parts // lengths[owner]
+    groups = Groups(train, owner * parts + part, len(lengths) * parts, len(subject))
+    counts, means, variances = (each.reshape(len(lengths), parts, -1) for each in groups.moments(block))
+
+    differs, chance = _compare(means, counts)
+    level = differs and (length >= _LONG or _persists(means[..., chance < 0.05], counts[..., chance < 0.05]))
+    if length < _FEWEST_FOR_SCALE or (differs and not level):
+        return Differences(level)
+    usable = (counts > 3) & (variances > 1e-12)
+    log_scale = np.log(np.where(usable, variances, 1)) / 2
+    own = ratio((log_scale * usable).sum(axis=1), usable.sum(axis=1))
+    scale = _compare(log_scale, usable * 1.0)[0] and bool(np.quantile(own.std(axis=0), 0.75) > 0.25)
+    return Differences(level or scale, scale)
+
+
+def _compare(means: np.ndarray, counts: np.ndarray) -> tuple[bool, np.ndarray]:
+    """One-way analysis of variance on [sequence, part, column]: the verdict, and each column's p-value."""
+    from scipy.special import fdtrc
+
+    totals = counts.sum(axis=1)
+    own = ratio((means * counts).sum(axis=1), totals)
+    overall = ratio((own * totals).sum(axis=0), totals.sum(axis=0))
+    sequences = (totals > 0).sum(axis=0)
+    top, bottom = np.maximum(sequences - 1, 1), np.maximum((counts > 0).sum(axis=(0, 1)) - sequences, 1)
+    between = (totals * (own - overall) ** 2).sum(axis=0) / top
+    within = (counts * (means - own[:, None]) ** 2).sum(axis=(0, 1)) / bottom
+    chance = fdtrc(top, bottom, between / (within + 1e-12))
+    return bool(chance.min() * len(chance) < 1e-4 or np.median(chance) < 0.01), chance
+
+
+def _persists(means: np.ndarray, counts: np.ndarray) -> bool:
+    """An offset ties a sequence's end to its start as firmly as to its middle. A starting state fades."""
+    known = counts > 0
+    centred = (means - ratio((means * known).sum(axis=0), known.sum(axis=0))) * known
+    neighbours = (centred[:, 1:] * centred[:, :-1]).mean()
+    ends = (centred[:, 0] * centred[:, -1]).mean()
+    first, last = np.square(centred[:, 0]).mean(), np.square(centred[:, -1]).mean()
+    return bool(ends > 0.8 * neighbours and last > 0.6 * first)
