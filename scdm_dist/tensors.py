@@ -1,10 +1,14 @@
-"""Moving arrays to a device."""
+"""Moving arrays to a device, and multiplying them there."""
 
+import platform
 import warnings
 
 import numpy as np
 import torch
 from torch import Tensor
+
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
+_LEAST_ONEDNN_WORK = 2**21
 
 
 def on_device(values: Tensor | np.ndarray, device: torch.device) -> Tensor:
@@ -16,3 +20,22 @@ def on_device(values: Tensor | np.ndarray, device: torch.device) -> Tensor:
             with warnings.catch_warnings(action="ignore", category=UserWarning):
                 values = torch.from_numpy(values)
     return values.to(device, non_blocking=device.type == "cuda")
+
+
+def product(left: Tensor, right: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
+    """`left @ right + bias` for matrices, outside autograd.
+
+    On x86, large float32 products go to oneDNN: it uses AVX-512 on any maker's CPU, which MKL does not,
+    and it shares torch's threads, which numpy does not. `torch.backends.mkldnn.enabled` turns this off.
+    """
+    if (
+        _HAS_ONEDNN
+        and left.is_cpu
+        and left.dtype == torch.float32
+        and len(left) * right.numel() >= _LEAST_ONEDNN_WORK
+        and (right.is_contiguous() or right.T.is_contiguous())
+        and torch.backends.mkldnn.enabled
+    ):
+        return torch.ops.mkldnn._linear_pointwise(left, right.T, bias, "relu" if relu else "none", [], "")
+    result = left @ right if bias is None else torch.addmm(bias, left, right)
+    return result.relu_() if relu else result

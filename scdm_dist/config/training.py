@@ -1,6 +1,6 @@
 """Settings of the meta-training loop. `None` leaves the choice to the preset and the data."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -18,8 +18,10 @@ class TrainingSettings(Settings):
     """Fixes every random choice."""
     steps: int | None = Field(None, ge=0)
     """Most outer steps."""
-    tasks_per_step: int | Literal["all"] | None = None
+    tasks_per_step: Annotated[int, Field(ge=1)] | Literal["all"] | None = None
     """Targets sampled for each outer step."""
+    episodes_per_step: int = Field(1, ge=1)
+    """Episodes averaged in each outer step. More give workers more to do per exchange with the server."""
     support: int | None = Field(None, ge=1)
     """Rows that a task adapts on."""
     query: int | None = Field(None, ge=1)

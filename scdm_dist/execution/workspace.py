@@ -4,9 +4,11 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
-from scdm_dist.execution.events import Event, Listener, StageAdvanced, StageFinished, StageStarted
+from scdm_dist.execution.events import Event, Listener, Recovered, StageAdvanced, StageFinished, StageStarted
+from scdm_dist.execution.memory import block_in_halves
 from scdm_dist.execution.pool import Block, Pool, Worker
 from scdm_dist.files import Arrays, load_arrays, save_arrays
 
@@ -40,16 +42,20 @@ class Workspace:
         """Run `work` on every block that has no saved result, and yield all results in order.
 
         `part` tells apart several passes of one stage. Blocks must not depend on the number of workers.
+        A block that is an array of targets is halved when the GPU runs out of memory.
         """
         folder = self.checkpoints and self.checkpoints / f"{stage}{part}"
         paths = [folder and folder / f"{index}.safetensors" for index in range(len(blocks))]
         saved = [path if path and path.exists() else None for path in paths]
         with self.stage(stage, len(blocks)):
             fresh = self.pool.map(
-                work, [block for block, done in zip(blocks, saved, strict=True) if not done]
+                partial(block_in_halves, work),
+                [block for block, done in zip(blocks, saved, strict=True) if not done],
             )
             for index, (path, done) in enumerate(zip(paths, saved, strict=True)):
-                result = load_arrays(done) if done else next(fresh)
+                result, halved = (load_arrays(done), False) if done else next(fresh)
+                if halved:
+                    self.emit(Recovered("memory"))
                 if path and not done:
                     save_arrays(path, result)
                 self.emit(StageAdvanced(stage, index + 1))

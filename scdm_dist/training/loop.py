@@ -50,6 +50,7 @@ def meta_train(
 def _train(workspace: Workspace, predictor: str, plan: Plan, state: Arrays, path: Path | None) -> Arrays:
     pool, start = workspace.pool, int(state.get("step", 0))
     server = pool.serve(partial(ParameterStore, plan, state))
+    work = partial(train_share, predictor, plan.episodes_per_step)
     reported, save_at = start, time.monotonic() + workspace.checkpoint_seconds
     for step, rows in enumerate(islice(sample_rows(plan), start, None), start):
         if step % plan.validate_every == 0 or step == plan.steps:
@@ -61,7 +62,8 @@ def _train(workspace: Workspace, predictor: str, plan: Plan, state: Arrays, path
             save_arrays(path, server.call("checkpoint"))
             # However large the state, saving takes at most a twentieth of the time.
             save_at = now + workspace.checkpoint_seconds * max(1, time.monotonic() - now)
-        list(pool.map(partial(train_share, predictor), split(plan, step, rows, pool.size)))
+        if sum(pool.map(work, split(plan, step, rows, pool.size))):
+            workspace.emit(Recovered("memory"))
         workspace.emit(StageAdvanced("train", step + 1))
     result: Arrays = server.call("result")
     if path:
@@ -73,8 +75,11 @@ def _validate(workspace: Workspace, predictor: str, plan: Plan, step: int) -> fl
     pool, rows = workspace.pool, validation_rows(plan)
     rounds = math.ceil(len(rows) / MOST_TARGETS_PER_VALIDATION_SHARE / pool.size)
     with workspace.stage("validate"):
-        losses = pool.map(partial(validate_share, predictor), split(plan, step, rows, rounds * pool.size))
-        loss = float(np.concatenate(list(losses)).mean(dtype=np.float64))
+        shares = split(plan, step, rows, rounds * pool.size)
+        losses, halved = zip(*pool.map(partial(validate_share, predictor), shares), strict=True)
+    if any(halved):
+        workspace.emit(Recovered("memory"))
+    loss = float(np.concatenate(losses).mean(dtype=np.float64))
     workspace.emit(Measured(step, {"validation_loss": loss}))
     return loss
 

@@ -30,6 +30,8 @@ class Plan:
     """Whether both rates fall to zero over `steps`."""
     validation_targets: int | None = None
     """Validate on a fixed sample of at most this many targets. None takes all."""
+    episodes_per_step: int = 1
+    """Episodes whose gradients a worker averages between one pull and one push."""
 
 
 class Trained(NamedTuple):

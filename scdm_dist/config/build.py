@@ -1,0 +1,62 @@
+"""A `Config` from a file, a mapping and keywords, with errors that say what to change."""
+
+import difflib
+import json
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from scdm_dist.config import Config
+from scdm_dist.config.paper import PaperSettings
+from scdm_dist.errors import InputError
+
+ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str] | None
+
+
+def build_config(base: ConfigSource = None, /, **settings: Any) -> Config:
+    """`settings` override `base`."""
+    if isinstance(base, str | os.PathLike):
+        base = _read(Path(base))
+    if not isinstance(base, Config | Mapping | None):
+        raise InputError(
+            "config must be a Config, a dict, or a YAML, JSON or TOML file of `name: value` settings."
+        )
+    try:
+        config = Config.model_validate(dict(base or {}) | settings)
+    except ValidationError as error:
+        raise InputError(_explain(error)) from None
+    idle = [name for name, default in PaperSettings() if getattr(config, name) != default]
+    if idle and config.preset != "paper":
+        raise InputError(f"Only preset paper has {', '.join(idle)}. Leave it out, or set preset to paper.")
+    return config
+
+
+def _read(path: Path) -> Any:
+    import yaml
+
+    parsers = {".json": json.load, ".toml": tomllib.load, ".yaml": yaml.safe_load, ".yml": yaml.safe_load}
+    if path.suffix.lower() not in parsers:
+        raise InputError(f"The settings file {path} must end in {', '.join(parsers)}.")
+    try:
+        with path.open("rb") as file:
+            return parsers[path.suffix.lower()](file)  # type: ignore[operator]
+    except (OSError, ValueError, yaml.YAMLError) as error:
+        raise InputError(f"Cannot read the settings in {path}: {error}") from error
+
+
+def _explain(error: ValidationError) -> str:
+    sentences: dict[str, str] = {}
+    for problem in error.errors():
+        name = str(problem["loc"][0]) if problem["loc"] else "the settings"
+        if problem["type"] == "extra_forbidden":
+            close = difflib.get_close_matches(name, Config.model_fields, n=1)
+            hint = f"Did you mean {close[0]}?" if close else "`scdm settings` lists them all."
+            sentences[name] = f"There is no setting called {name}. {hint}"
+        else:  # a setting with several forms has one problem per form
+            start = sentences.get(name, f"Cannot use {problem['input']!r:.80} for {name}.")
+            sentences[name] = f"{start} {problem['msg']}."
+    return " ".join(sentences.values())
