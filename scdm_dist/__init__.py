@@ -12,6 +12,7 @@ _HOME_OF = {
     "Run": "results.run",
     "attribute": "api.attribute",
     "check_graph": "api.evaluate",
+    "choose_threshold": "api.evaluate",
     "evaluate": "api.evaluate",
     "fit": "api.fit",
     "fit_surrogate": "api.surrogate",
@@ -19,6 +20,7 @@ _HOME_OF = {
     "load_surrogate": "api.surrogate",
     "read": "data.read",
     "simulate": "simulators",
+    "summarise": "evaluation.scoring",
 }
 __all__ = list(_HOME_OF)
 

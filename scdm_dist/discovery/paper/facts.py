@@ -1,4 +1,4 @@
-"""What the unadapted network does on rows it was not trained on: its error, and its slopes by source and lag."""
+"""What the unadapted network does on given rows: its error, and its slopes by source and lag."""
 
 from typing import NamedTuple
 

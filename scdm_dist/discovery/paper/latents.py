@@ -1,4 +1,4 @@
-"""Learned states that join the observed sources. They are few, so each task copies them and autograd serves."""
+"""Learned states that join the observed sources. They are few, so tasks copy them and use autograd."""
 
 import torch
 from torch import Tensor

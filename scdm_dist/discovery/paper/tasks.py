@@ -76,7 +76,7 @@ class Tasks:
         )
 
     def _infer_start(self, latents: LatentCopies, support: Batch) -> None:
-        """Fit the start state alone, by ever shorter steps: the gradient's size says little about its scale."""
+        """Fit the start state alone, by ever shorter steps downhill, keeping those that help."""
         observed = self.first.forward(self.first.support)
         best, direction = latents.start, torch.zeros_like(latents.start)
         lowest = observed.new_full((len(observed), 1), torch.inf)

@@ -25,7 +25,7 @@ class Task:
         return self.gates[0].view(len(self.permitted), -1) * self.permitted[:, None]
 
     def error(self, batch, gates):
-        """`batch` is history [row, variable, lag], wanted [row] and the number of earlier rows in the episode."""
+        """`batch` is history [row, variable, lag], wanted [row] and how many rows of the episode precede."""
         history, wanted, skipped = batch
         first, first_bias, second, second_bias, last, last_bias, *latent = self.layers
         variables, lag = self.network.variables, self.network.lag

@@ -1,0 +1,140 @@
+"""`sd.fit`: from data to a run."""
+
+import hashlib
+import os
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from scdm_dist.api.progress import say
+from scdm_dist.config import Config
+from scdm_dist.config.build import ConfigSource, build_config
+from scdm_dist.data.limits import check_size
+from scdm_dist.data.panel import Panel
+from scdm_dist.data.preparation import Preparation
+from scdm_dist.data.prepare import prepare
+from scdm_dist.data.read import read
+from scdm_dist.errors import InputError
+from scdm_dist.execution.events import Listener
+from scdm_dist.results import folder as folders
+from scdm_dist.results import storage
+from scdm_dist.results.run import Run
+from scdm_dist.tracking.machine import peak_memory
+from scdm_dist.training.presets import load_preset
+
+if TYPE_CHECKING:
+    from scdm_dist.tracking.tracker import Tracker
+
+REPORT = "report.html"
+
+
+def fit(
+    data: Any,
+    lag: int | None = None,
+    *,
+    config: ConfigSource = None,
+    workers: int | None = None,
+    address: str | None = None,
+    device: str | None = None,
+    out: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    report: bool = False,
+    track: bool | str = False,
+    parent_run: str | None = None,
+    progress: bool = True,
+    listeners: Sequence[Listener] = (),
+    **settings: Any,
+) -> Run:
+    """Find the lagged causal graph of `data`.
+
+    Args:
+        data: A path, URL, DataFrame, array [time, variable] or [sequence, time, variable], or a list of them.
+        lag: The longest delay to consider, in time steps. Chosen from the data if left out.
+        config: A `Config`, a dict, or a YAML, JSON or TOML file. `settings` override it.
+        workers: How many Ray workers to use; 0 is this process alone. By default, one per GPU where
+            there are several or inside a Ray job, and otherwise 0.
+        address: A Ray cluster to join.
+        device: `cpu` or `cuda`. By default, a GPU if there is one.
+        out: A new or empty folder for checkpoints and the result.
+        resume: Finish the run that began in `out`. A finished one is opened as it is.
+        report: Also write `report.html` in `out`.
+        track: Log to MLflow: at this URI, or if True at MLFLOW_TRACKING_URI, or else in ./mlflow.db.
+        parent_run: The MLflow run to nest this one under.
+        progress: Show the data summary and progress on stderr.
+        listeners: Called with every event of the fit.
+        settings: Any field of `Config`.
+    """
+    chosen = build_config(config, **settings | ({} if lag is None else {"lag": lag}))
+    folder = None if out is None else folders.local_path(out)
+    if folder:
+        folders.check_free(folder, resume)
+    elif resume or report:
+        raise InputError("resume and report need out, the run's folder.")
+    panel, preparation, timings = _prepare(data, chosen)
+
+    from scdm_dist.api.session import uses_ray, workspace  # after the data's checks, since torch loads slowly
+
+    uses_ray(workers, address, device)
+    estimate = check_size(panel, chosen, 0 if address else workers or 0)
+    digests = {"data": preparation.digest, "prior knowledge": _digest_of_constraints(panel)}
+    with ExitStack() as stack:
+        if folder:
+            stack.enter_context(folders.fitting(folder, chosen.model_dump(mode="json"), digests, resume))
+        tracker = _start_tracking(stack, track, parent_run, folder, chosen) if track else None
+        if progress:
+            say("\n".join([*preparation.summary, estimate]))
+        if folder and (folder / folders.MANIFEST).exists():
+            run = storage.load(folder)
+        else:
+            checkpoints, hearing = (
+                folder and folder / folders.CHECKPOINTS,
+                [*listeners, *filter(None, [tracker])],
+            )
+            with workspace(workers, address, device, progress, checkpoints, hearing) as space:
+                findings = load_preset(chosen.preset).discover(panel, chosen, space)
+            run = Run(chosen, preparation, findings, timings | space.timings, peak_memory(), folder)
+            if folder:
+                storage.write(run, folder, digests)
+        if progress and run.findings.notes:
+            say("\n".join(run.findings.notes))
+        if folder and report and not (folder / REPORT).exists():
+            from scdm_dist.report.page import write_report
+
+            write_report(run, folder / REPORT)
+        if tracker:
+            tracker.log_run(run)
+    return run
+
+
+def _prepare(data: Any, config: Config) -> tuple[Panel, Preparation, dict[str, float]]:
+    started = time.perf_counter()
+    series = read(data, config)
+    timings = {"read": time.perf_counter() - started}
+    preset = load_preset(config.preset)
+    started = time.perf_counter()
+    panel, preparation = prepare(series, config, preset.TRAIN_SHARE)
+    if hasattr(preset, "check"):
+        preset.check(panel, config)
+    return panel, preparation, timings | {"prepare": time.perf_counter() - started}
+
+
+def _digest_of_constraints(panel: Panel) -> str:
+    """Settings may name files of allowed edges or coordinates, and a file can change under its name."""
+    digest = hashlib.sha256()
+    for array in (panel.allowed, panel.forbidden):
+        digest.update(b"|" if array is None else array.tobytes())
+    return digest.hexdigest()
+
+
+def _start_tracking(
+    stack: ExitStack, uri: bool | str, parent: str | None, folder: Path | None, config: Config
+) -> "Tracker":
+    from scdm_dist.tracking.tracker import RUN_ID_FILE, track
+
+    name = folder.name if folder else "fit"
+    where = None if uri is True else str(uri)
+    return stack.enter_context(
+        track(where, name, config.model_dump(), folder and folder / RUN_ID_FILE, parent)
+    )

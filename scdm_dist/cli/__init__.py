@@ -1,0 +1,52 @@
+"""The `scdm` command. Each module's `command` imports what it needs only when it runs."""
+
+import signal
+import sys
+import warnings
+from importlib import import_module
+from typing import Any
+
+import click
+
+from scdm_dist import __version__
+from scdm_dist.errors import InputError, RunError
+
+COMMANDS = (
+    *("demo", "fit", "edges", "forecast", "evaluate", "report", "attribute", "root-cause"),
+    *("simulate", "settings", "submit", "log", "ui"),
+)
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        return import_module(f"{__name__}.{cmd_name.replace('-', '_')}").command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
+                return super().invoke(ctx)
+        except BrokenPipeError:  # click ends quietly, as `scdm edges RUN | head` needs
+            raise
+        except (InputError, RunError, OSError, MemoryError) as error:
+            click.echo(f"Error: {str(error) or 'Out of memory.'}", err=True)
+            ctx.exit(2 if isinstance(error, InputError) else 1)
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(128 + signal.SIGINT)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__)
+def scdm() -> None:
+    """Find the lagged causal graph of many time series, and explain models along it."""
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    scdm(prog_name="scdm")

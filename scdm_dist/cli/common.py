@@ -1,0 +1,70 @@
+"""Options and output that several commands share."""
+
+import json
+from collections.abc import Callable, Iterable
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import click
+
+from scdm_dist.errors import InputError
+
+Decorator = Callable[[Any], Any]
+READOUTS = ("structural", "source_isolated", "risk_gap")
+WORDS = {"true": True, "false": False, "none": None, "null": None}
+
+
+def _together(*options: Decorator) -> Decorator:
+    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
+run_argument = click.argument("run_folder", metavar="RUN", type=click.Path(path_type=Path))
+data_argument = click.argument("data", nargs=-1, required=True)
+quiet_option = click.option("--quiet", "-q", is_flag=True, help="Show no summary or progress.")
+device_option = click.option("--device", metavar="cpu|cuda", help="[default: a GPU if there is one]")
+placement_options = _together(
+    click.option(
+        "--workers",
+        type=click.IntRange(min=0),
+        help="Ray workers; 0 is this process.  [default: one per GPU if several or in a Ray job, else 0]",
+    ),
+    click.option("--address", metavar="HOST:PORT", help="A Ray cluster to join."),
+    device_option,
+)
+settings_options = _together(
+    click.option("--config", metavar="FILE", help="Settings as YAML, JSON or TOML."),
+    click.option(
+        "--set", "assignments", multiple=True, metavar="NAME=VALUE", help="One setting. See `scdm settings`."
+    ),
+)
+tracking_options = _together(
+    click.option("--track/--no-track", default=True, show_default=True, help="Log to MLflow."),
+    click.option("--tracking-uri", metavar="URI", help="[default: MLFLOW_TRACKING_URI, else ./mlflow.db]"),
+    click.option(
+        "--parent-run", metavar="ID", envvar="SCDM_PARENT_RUN", help="The MLflow run to nest under."
+    ),
+)
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """Values stay text for the settings to convert, so that a name such as 007 survives."""
+    settings: dict[str, Any] = {}
+    for assignment in assignments:
+        name, equals, text = assignment.partition("=")
+        if not equals:
+            raise InputError(f"--set takes NAME=VALUE, not {assignment!r}.")
+        try:
+            value = json.loads(text) if text.startswith("[") else WORDS.get(text.lower(), text)
+        except ValueError as error:
+            raise InputError(f"Write the list for {name} as a,b or in JSON: {error}.") from error
+        settings[name.strip().replace("-", "_")] = value
+    return settings
+
+
+def edge_lines(edges: Any, most: int) -> str:
+    """The head of an edge table, for reading."""
+    if edges.empty:
+        return "No edges were selected."
+    table = edges.head(most).dropna(axis=1, how="all").to_string(index=False, float_format="{:.3g}".format)
+    return f"{table}\n... and {len(edges) - most:,} more" if len(edges) > most else table

@@ -1,0 +1,51 @@
+"""`scdm fit`"""
+
+from typing import Any
+
+import click
+
+from scdm_dist.cli import common
+
+EDGES_SHOWN = 10
+
+
+@click.command("fit")
+@common.data_argument
+@click.option("--out", required=True, metavar="RUN", help="A new or empty folder for the run.")
+@click.option("--lag", type=int, help="The longest delay, in time steps.  [default: chosen from the data]")
+@click.option("--preset", metavar="screened|paper", help="[default: screened]")
+@click.option("--seed", type=int, help="Fixes every random choice.  [default: 0]")
+@common.settings_options
+@click.option("--resume", is_flag=True, help="Finish the run that began in --out.")
+@common.placement_options
+@common.tracking_options
+@common.quiet_option
+def command(
+    data: tuple[str, ...],
+    config: str | None,
+    assignments: tuple[str, ...],
+    track: bool,
+    tracking_uri: str | None,
+    quiet: bool,
+    **options: Any,
+) -> None:
+    """Find the causal graph of DATA. Several files are several sequences."""
+    from scdm_dist.config.build import build_config
+
+    named = {name: value for name in ("lag", "preset", "seed") if (value := options.pop(name)) is not None}
+    settings = build_config(config, **common.parse_assignments(assignments) | named)
+
+    from scdm_dist.api.fit import REPORT, fit
+
+    run = fit(
+        list(data),
+        config=settings,
+        report=True,
+        track=track and (tracking_uri or True),
+        progress=not quiet,
+        **options,
+    )
+    edges, out = run.edges(), options["out"].rstrip("/")
+    click.echo(common.edge_lines(edges, EDGES_SHOWN))
+    click.echo(f"Edges: {len(edges):,} among {len(run.names):,} variables, in {out}/edges.parquet")
+    click.echo(f"Report: {out}/{REPORT}")

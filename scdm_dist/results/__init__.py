@@ -1,0 +1,1 @@
+"""A finished fit: its tables, forecasts, files and exports."""

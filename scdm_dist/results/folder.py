@@ -1,0 +1,129 @@
+"""Who may write to a run folder: one process at a time, and never over someone else's files."""
+
+import fcntl
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from scdm_dist.errors import InputError, RunError
+from scdm_dist.files import atomic_path
+
+FORMAT = 1
+MANIFEST, CHECKPOINTS, LOCK = "run.json", "checkpoints", ".lock"
+STARTED = f"{CHECKPOINTS}/fit.json"
+
+
+def local_path(path: str | os.PathLike[str]) -> Path:
+    if "://" in str(path):
+        raise InputError(
+            "A run folder is a path, not a URL. `scdm submit` can copy a job's results to a URL."
+        )
+    return Path(path).expanduser().absolute()
+
+
+def write_record(path: Path, record: dict[str, Any]) -> None:
+    with atomic_path(path) as scratch:
+        scratch.write_text(json.dumps({"format": FORMAT, **record}, indent=1), encoding="utf-8")
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    try:
+        record = dict(json.loads(path.read_bytes()))
+    except (OSError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged ({error}). Copy the run again, or repeat the fit.") from error
+    if record.get("format") != FORMAT:
+        raise InputError(
+            f"{path} has format {record.get('format')}, and this version of scdm reads format {FORMAT}. "
+            "Use the version that wrote it."
+        )
+    return record
+
+
+def check_free(folder: Path, resume: bool) -> None:
+    """Refuse a folder with anything in it, unless it is a run to resume."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Choose a new or empty folder for the run.")
+    finished, started = (folder / MANIFEST).exists(), (folder / STARTED).exists()
+    if resume and (finished or started):
+        return
+    if started and not finished:
+        raise InputError(
+            f"{folder} holds an unfinished run. Finish it with --resume (resume=True), or choose another folder."
+        )
+    # A kill or a full disk may have left the checkpoint folder without its record.
+    left_over = folder / CHECKPOINTS if not any((folder / CHECKPOINTS).glob("[!.]*")) else None
+    if any(path not in (folder / LOCK, left_over) for path in folder.glob("*")):
+        held = "already holds a run" if finished else "is not empty"
+        raise InputError(f"{folder} {held}, and nothing is overwritten. Choose another folder.")
+
+
+@contextmanager
+def claim(folder: Path, resume: bool = False) -> Iterator[Path]:
+    """Hold the folder for writing. The system drops the lock when its holder dies."""
+    check_free(folder, resume)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = (folder / LOCK).open("a")
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another folder.") from error
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(
+                f"Another process is writing to {folder}. Wait for it, or choose another folder."
+            ) from None
+        check_free(folder, resume)  # another writer may have come and gone
+        yield folder
+
+
+@contextmanager
+def fitting(folder: Path, settings: dict[str, Any], digests: dict[str, str], resume: bool) -> Iterator[None]:
+    """Claim the folder for one fit, and see that an interrupted one can be resumed only as it began."""
+    with claim(folder, resume):
+        records = [path for path in (folder / MANIFEST, folder / STARTED) if path.exists()]
+        if records:
+            _require_same(folder, read_record(records[0]), settings, digests)
+        try:
+            if not records:
+                write_record(folder / STARTED, {"settings": settings, "digests": digests})
+            yield
+        except InputError:
+            if not records and not (folder / MANIFEST).exists():
+                _empty(folder)  # the corrected command should find the folder free
+            raise
+        except OSError as error:
+            raise RunError(
+                f"{error}. The work so far is in {folder}: finish it with --resume (resume=True)."
+            ) from error
+        finally:
+            if (folder / MANIFEST).exists():
+                shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
+
+
+def _require_same(
+    folder: Path, record: dict[str, Any], settings: dict[str, Any], digests: dict[str, str]
+) -> None:
+    before = record["settings"]
+    changes = [
+        f"{name} was {before.get(name)!r:.60}" for name in settings if settings[name] != before.get(name)
+    ]
+    if changes:
+        raise InputError(
+            f"Cannot resume {folder} with other settings: {', '.join(changes)}. Restore them, or choose another folder."
+        )
+    for name, digest in record["digests"].items():
+        if digests.get(name) != digest:
+            raise InputError(
+                f"Cannot resume {folder}: it was started on other {name}. Give the same, or choose another folder."
+            )
+
+
+def _empty(folder: Path) -> None:
+    """Of a refused fit, remove the checkpoints and the note of its tracking run."""
+    shutil.rmtree(folder / CHECKPOINTS)
+    (folder / "mlflow_run_id").unlink(missing_ok=True)

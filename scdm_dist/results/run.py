@@ -1,0 +1,242 @@
+"""The result of a fit."""
+
+from __future__ import annotations
+
+import math
+import os
+from dataclasses import dataclass, field
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, get_args
+
+import numpy as np
+import pandas as pd
+
+from scdm_dist.config import Config
+from scdm_dist.config.training import Readout
+from scdm_dist.data.preparation import Preparation
+from scdm_dist.discovery.findings import Findings
+from scdm_dist.errors import InputError
+from scdm_dist.results import selection
+from scdm_dist.training.presets import load_preset
+
+if TYPE_CHECKING:
+    import networkx
+
+    from scdm_dist.discovery.predictor import Forecaster
+
+EDGE_FACTS = {"probability": float, "lag": int, "sign": int, "effect": float, "stability": float}
+
+
+@dataclass(repr=False, eq=False)
+class Run:
+    config: Config
+    preparation: Preparation
+    findings: Findings
+    timings: dict[str, float] = field(default_factory=dict)
+    """Seconds per stage. `train` is the meta-training loop without validation."""
+    peak_memory: dict[str, float] = field(default_factory=dict)
+    """Bytes, for the process that ran the fit."""
+    path: Path | None = None
+
+    def __repr__(self) -> str:
+        return f"<Run of preset {self.config.preset}: {len(self.names):,} variables, lag {self.lag}>"
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.preparation.names)
+
+    @property
+    def lag(self) -> int:
+        return self.findings.lag
+
+    @property
+    def summary(self) -> str:
+        """What was read, changed, left out and chosen, one sentence a line."""
+        return "\n".join([*self.preparation.summary, *self.findings.notes])
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """Losses by outer step."""
+        columns = ["step", "train_loss", "validation_loss"]
+        return pd.DataFrame({name: self.findings.history.get(name, []) for name in columns})
+
+    def scores(self, readout: str | None = None) -> pd.DataFrame:
+        """[source, target], larger is stronger. The diagonal is 0, and pairs never scored rank last."""
+        scores, variables = self._scores(readout), len(self.names)
+        scored = self._scored(scores)
+        lowest = scores.min(where=scored, initial=1)
+        dense = np.full(
+            (variables, variables), 0 if lowest > 0 else np.nextafter(lowest, -np.inf), np.float32
+        )
+        if self.findings.sources is None:
+            np.copyto(dense, scores.T, where=scored.T)
+        else:
+            dense[self.findings.sources[scored], np.nonzero(scored)[0]] = scores[scored]
+        np.fill_diagonal(dense, 0)
+        sources, targets = (pd.Index(self.names, name=name) for name in ("source", "target"))
+        return pd.DataFrame(dense, sources, targets, copy=False)
+
+    def ranked(self, readout: str | None = None, top_k: int | None = None) -> pd.DataFrame:
+        """Every scored pair, or the `top_k` strongest, with the columns of `edges`."""
+        scores = self._scores(readout)
+        return self._table(scores, self._scored(scores), top_k)
+
+    def edges(
+        self,
+        top_k: int | None = None,
+        threshold: float | None = None,
+        fdr: float | None = None,
+        readout: str | None = None,
+    ) -> pd.DataFrame:
+        """The selected graph, strongest edge first. Only a positive score can make an edge.
+
+        By default, the most edges that keep the expected share of false ones within `config.fdr`.
+        Preset `paper` has no probabilities: it takes the scores that stand far above all the others.
+        `top_k`, `threshold` (least score) and `fdr` replace that rule, and all that are given apply.
+        """
+        if fdr is not None and not 0 < fdr < 1:
+            raise InputError(f"fdr is a share between 0 and 1, not {fdr}.")
+        if threshold is not None and math.isnan(threshold):
+            raise InputError("threshold must be a number, not NaN.")
+        scores, probabilities = self._scores(readout), self.findings.edge_facts.get("probability")
+        chosen = self._scored(scores) & (scores > 0)
+        if top_k is None and threshold is None and fdr is None:
+            if probabilities is None:
+                chosen &= scores > selection.outlier_threshold(scores)
+            else:
+                fdr = self.config.fdr
+        if threshold is not None:
+            chosen &= scores >= threshold
+        if fdr is not None:
+            if probabilities is None:
+                raise InputError(
+                    f"Preset {self.config.preset} has no edge probabilities. Use top_k or threshold."
+                )
+            kept = selection.by_false_discovery_rate(np.where(chosen, probabilities, 0).ravel(), fdr)
+            chosen = np.zeros_like(chosen)
+            chosen.flat[kept] = True
+        return self._table(scores, chosen, top_k)
+
+    def gains(self) -> pd.DataFrame:
+        """By target, on held-out rows: `gain`, the share of own-history error that the model removes,
+        and `noise`, its RMSE in standard deviations of the target."""
+        facts = self.findings.target_facts
+        columns = {name: facts[name] for name in sorted(facts, key=lambda name: (name != "gain", name))}
+        return pd.DataFrame(columns, pd.Index(self.names, name="target")).dropna(how="all")
+
+    def forecaster(self) -> Forecaster:
+        """The fitted model as a torch module, in standardised units."""
+        return load_preset(self.config.preset).forecaster(self.findings.model).eval()
+
+    def forecast(self, data: Any, device: str | None = None) -> pd.DataFrame:
+        """Each row of `data` as forecast from the rows before it, in the data's units and under its label.
+
+        The first `lag` rows of a sequence are left out, as are variables that were not fitted.
+        To see the next step, append a row of NaN.
+        """
+        from scdm_dist.execution.devices import choose_device
+        from scdm_dist.results.forecast import forecast_rows
+
+        aligned = self.preparation.apply(data)
+        position = np.arange(len(aligned.values)) - np.repeat(aligned.bounds[:-1], np.diff(aligned.bounds))
+        rows = np.flatnonzero((position >= self.lag) & aligned.recorded)
+        if not len(rows):
+            raise InputError(
+                f"A forecast needs the {self.lag} rows before it. Give at least {self.lag + 1} rows."
+            )
+        forecasts = forecast_rows(self.forecaster(), aligned.values, rows, position, choose_device(device))
+        fitted = ~np.isnan(self.findings.target_facts["noise"])
+        known = (
+            fitted | aligned.columns.constant | (aligned.columns.copied & fitted[aligned.columns.original])
+        )
+        return aligned.restore(forecasts).iloc[rows, known]
+
+    def latent_scores(self) -> pd.DataFrame:
+        """[latent, target]: how strongly each hidden driver acts on each variable."""
+        latents = self._latent_names()
+        return pd.DataFrame(self.findings.latents["scores"], latents, pd.Index(self.names, name="target"))
+
+    def latent_states(self) -> pd.DataFrame:
+        """[row, latent]: the hidden drivers as inferred on the fitted data, up to sign and scale."""
+        latents = self._latent_names()
+        return pd.DataFrame(self.findings.latents["states"], columns=latents)
+
+    def root_causes(
+        self,
+        data: Any,
+        target: str | None = None,
+        *,
+        at: Any = None,
+        window: int | None = None,
+        top: int = 10,
+    ) -> pd.DataFrame:
+        """The variables and times in `data` whose own innovations explain the deviation of `target`."""
+        from scdm_dist.attribution.root_causes import rank_root_causes
+
+        noise = self.findings.target_facts["noise"]
+        return rank_root_causes(
+            self.preparation, self.forecaster(), noise, data, target, at=at, window=window, top=top
+        )
+
+    def to_networkx(self, **rule: Any) -> networkx.DiGraph:
+        """The graph of `edges(**rule)`, with a node for every variable."""
+        from scdm_dist.results.export import to_networkx
+
+        return to_networkx(self, self.edges(**rule))
+
+    def export(self, path: str | os.PathLike[str], **rule: Any) -> None:
+        """Write `edges(**rule)` as CSV, TSV, Parquet, GraphML or GeoJSON, by the suffix of `path`."""
+        from scdm_dist.results.export import write_edges
+
+        write_edges(self, self.edges(**rule), Path(path))
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write a run folder that `load` opens. `path` must be new or empty."""
+        from scdm_dist.results.storage import save
+
+        return save(self, path)
+
+    def _scores(self, readout: str | None) -> np.ndarray:
+        name = readout or self.findings.readout
+        if name not in get_args(Readout):
+            raise InputError(f"There is no readout {name!r}. Choose from {', '.join(get_args(Readout))}.")
+        if name not in self.findings.scores:
+            from scdm_dist.execution.devices import choose_device
+            from scdm_dist.execution.pool import LocalPool
+            from scdm_dist.execution.workspace import Workspace
+
+            workspace = Workspace(LocalPool(choose_device(None)))
+            self.findings.scores[name] = load_preset(self.config.preset).readout(
+                self.findings, name, workspace
+            )
+        return self.findings.scores[name]
+
+    def _scored(self, scores: np.ndarray) -> np.ndarray:
+        scored = np.isfinite(scores)
+        return scored if self.findings.sources is None else scored & (self.findings.sources >= 0)
+
+    def _table(self, scores: np.ndarray, chosen: np.ndarray, top_k: int | None) -> pd.DataFrame:
+        if top_k is not None and not (isinstance(top_k, Integral) and top_k >= 0):
+            raise InputError(f"top_k is a number of edges, not {top_k!r}.")
+        pairs = selection.strongest_first(scores.ravel(), chosen.ravel(), top_k)
+        targets, slots = np.divmod(pairs, scores.shape[1])
+        sources = slots if self.findings.sources is None else self.findings.sources[targets, slots]
+        names, facts = pd.Index(self.names), self.findings.edge_facts
+        table = pd.DataFrame(
+            {
+                "source": names[sources],
+                "target": names[targets],
+                "score": scores[targets, slots].astype(float),
+            }
+        )
+        for name, kind in EDGE_FACTS.items():
+            table[name] = facts[name][targets, slots].astype(kind) if name in facts else np.nan
+        if self.preparation.step is not None:
+            table["lag_time"] = table["lag"] * self.preparation.step
+        return table
+
+    def _latent_names(self) -> pd.Index:
+        if not self.findings.latents:
+            raise InputError("This run has no latents. Fit with latents=N.")
+        return pd.Index([f"latent{n}" for n in range(len(self.findings.latents["scores"]))], name="latent")

@@ -1,0 +1,34 @@
+"""Which pairs become edges. Pairs are positions in a flattened [target, slot] array."""
+
+import numpy as np
+
+SPREADS_ABOVE_MEDIAN = 5
+MAD_TO_DEVIATION = 1.4826
+
+
+def by_false_discovery_rate(probabilities: np.ndarray, fdr: float) -> np.ndarray:
+    """The positions of the largest set whose mean chance of being false is at most `fdr`.
+
+    No member is more likely false than true, or sure edges would buy room for false ones.
+    """
+    likely = np.flatnonzero(probabilities >= 0.5)
+    likely = likely[np.argsort(-probabilities[likely], kind="stable")]
+    expected_false = np.cumsum(1 - probabilities[likely].astype(np.float64))
+    return likely[expected_false <= fdr * np.arange(1, len(likely) + 1)]
+
+
+def outlier_threshold(scores: np.ndarray) -> float:
+    """For scores without probabilities: most pairs are not edges, so an edge is far above the bulk."""
+    scores = scores[~np.isnan(scores)]
+    if not len(scores):
+        return np.inf
+    median = np.median(scores)
+    return float(median + SPREADS_ABOVE_MEDIAN * MAD_TO_DEVIATION * np.median(np.abs(scores - median)))
+
+
+def strongest_first(scores: np.ndarray, chosen: np.ndarray, top_k: int | None) -> np.ndarray:
+    """The positions where the mask `chosen` holds, by falling score. Ties keep their order."""
+    if top_k is not None and 0 < top_k < np.count_nonzero(chosen):
+        chosen = chosen & (scores >= np.partition(scores[chosen], -top_k)[-top_k])
+    pairs = np.flatnonzero(chosen)
+    return pairs[np.argsort(-scores[pairs], kind="stable")][:top_k]
