@@ -1,9 +1,10 @@
-"""Where MLflow's store is, the environment that MLflow runs in, and how addresses are shown."""
+"""Where MLflow's store is, and the environment that MLflow runs in."""
 
 import os
-import re
 import sys
 from pathlib import Path
+
+from scdm_dist.credentials import without_credentials as without_credentials
 
 SQLITE = "sqlite:///"
 
@@ -17,13 +18,6 @@ def database_file(uri: str) -> Path | None:
     """The file of a plain SQLite store."""
     plain = uri.startswith(SQLITE) and "?" not in uri
     return Path(uri.removeprefix(SQLITE)).absolute() if plain else None
-
-
-def without_credentials(text: str) -> str:
-    """`text` with the user, password and query of every URI in it hidden."""
-    text = re.sub(r"(?<=://)[^\s?]*\?\S*@\S*", "***", text)  # either could hold the other's mark
-    text = re.sub(r"(?<=://)[^/\s]\S*@", "***@", text)
-    return re.sub(r"(://[^\s?]*\?)[^\s'\"]+", r"\1***", text)
 
 
 def quiet_environment() -> dict[str, str]:

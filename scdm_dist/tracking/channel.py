@@ -58,8 +58,12 @@ class Channel:
                 if not self._over:
                     self.problem = "it did not answer in time"
         finally:
-            self._scribe.kill()
-            self._scribe.wait()
+            self.abandon()
+
+    def abandon(self) -> None:
+        self._outbox.put(None)
+        self._scribe.kill()
+        self._scribe.wait()
 
     def _await_news(self) -> bool:
         return self._news.wait(self._deadline - time.monotonic())

@@ -16,7 +16,7 @@ from scdm_dist.files import atomic_path
 from scdm_dist.tracking.address import database_file
 from scdm_dist.tracking.machine import versions
 from scdm_dist.tracking.model import save_model
-from scdm_dist.tracking.store import connect
+from scdm_dist.tracking.store import connect, warm_up
 
 EXPERIMENT = "scdm"
 LONGEST_DIGEST = 36
@@ -38,6 +38,9 @@ class Recorder:
     def __init__(self) -> None:
         self.run_id: str | None = None
         self._curves: defaultdict[str, dict[int, float]] = defaultdict(dict)
+
+    def prepare(self, uri: str) -> None:
+        warm_up(uri)
 
     def open(self, uri: str, name: str, run_id_file: str | None, parent: str | None) -> None:
         """Continue the run named in `run_id_file` if this store has it, else start one."""

@@ -13,7 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TextIO
 
-from scdm_dist.tracking.address import database_file, without_credentials
+from scdm_dist.credentials import without_credentials
+from scdm_dist.tracking.address import database_file
 
 REQUEST_SECONDS = 10
 """Silence after which MLflow gives up on an HTTP request."""
@@ -84,7 +85,7 @@ class Scribe:
                 self._urgent.clear()
                 continue
             action, arguments = self._next()
-            if action == "open" and self._closed.is_set() and not self._ended:
+            if not self._run_id and self._closed.is_set() and not self._ended:
                 return  # the fit was killed, and its resumption may be opening a run by now
             started = time.monotonic()
             self._report(self._allowance(arguments))

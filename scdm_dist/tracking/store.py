@@ -3,6 +3,8 @@
 import os
 import sqlite3
 from contextlib import closing, suppress
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 
 from mlflow import MlflowClient
@@ -17,19 +19,30 @@ def connect(uri: str) -> MlflowClient:
     return MlflowClient(uri)
 
 
-def _create(database: Path) -> None:
-    """Let MLflow migrate an empty database in memory, then save it.
+def warm_up(uri: str) -> None:
+    """Do the slow part of `connect` for a local store, and write nothing."""
+    database = database_file(uri)
+    if database and database.exists():
+        import_module("mlflow.store.tracking.sqlalchemy_store")
+    elif database:
+        _empty_store()
 
-    On disk each of its many migrations waits for the disk, and two fits that start together collide.
-    """
-    in_memory = "file:scdm-new-store?mode=memory&cache=shared"
+
+@cache
+def _empty_store() -> sqlite3.Connection:
+    """Made in memory. On disk each of MLflow's many migrations waits for the disk, and two fits collide."""
+    address = "file:scdm-empty-store?mode=memory&cache=shared"
+    store = sqlite3.connect(address, uri=True)
+    MlflowClient(f"{SQLITE}{address}&uri=true").search_experiments()
+    return store
+
+
+def _create(database: Path) -> None:
     scratch = database.with_name(f".{os.getpid()}.{database.name}")
     database.parent.mkdir(parents=True, exist_ok=True)
     try:
-        with closing(sqlite3.connect(in_memory, uri=True)) as source:
-            MlflowClient(f"{SQLITE}{in_memory}&uri=true").search_experiments()
-            with closing(sqlite3.connect(scratch)) as saved:
-                source.backup(saved)
+        with closing(sqlite3.connect(scratch)) as saved:
+            _empty_store().backup(saved)
         # Unlike a rename, a link never replaces another fit's store. Without links, MLflow makes it itself.
         with suppress(OSError):
             database.hardlink_to(scratch)

@@ -9,8 +9,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
+from scdm_dist.credentials import without_credentials
 from scdm_dist.execution.events import Event, Measured, Recovered, StageFinished
-from scdm_dist.tracking.address import tracking_uri, without_credentials
+from scdm_dist.results.folder import MANIFEST
+from scdm_dist.tracking.address import tracking_uri
 from scdm_dist.tracking.channel import Channel
 from scdm_dist.tracking.machine import peak_memory
 from scdm_dist.tracking.scribe import BATCH
@@ -19,9 +21,10 @@ if TYPE_CHECKING:
     from scdm_dist.results.run import Run
 
 RUN_ID_FILE = "mlflow_run_id"
+LONGEST_PARAM = 6000
 CURVES = ("train_loss", "validation_loss")
-SHOWN_FILES = ("edges.parquet", "report.html")
-"""The files of a run folder that are logged as artifacts. The model holds the rest."""
+
+_waiting: list[Channel] = []
 
 
 class TrackingWarning(UserWarning):
@@ -61,7 +64,9 @@ class Tracker:
     def log_params(self, params: Mapping[str, Any]) -> None:
         """A parameter keeps its first value. None is left out, so that it can be filled in once chosen."""
         values = {
-            name: without_credentials(str(value)) for name, value in params.items() if value is not None
+            name: without_credentials(str(value))[:LONGEST_PARAM]
+            for name, value in params.items()
+            if value is not None
         }
         self._channel.send("params", values=values)
 
@@ -82,23 +87,25 @@ class Tracker:
 
     def log_run(self, run: "Run") -> None:
         """Log all that a fit has left: settings, data digest, curves, timings, files and the model."""
+        from scdm_dist.results import storage  # here, to keep this module quick to import
+
         self.run_folder = folder = run.path
         if folder is None:
-            folder = Path(self._cleanup.enter_context(TemporaryDirectory())) / "run"
-            run.save(folder)
+            folder = Path(self._cleanup.enter_context(TemporaryDirectory()))
+            storage.write(run, folder)
         digest = run.preparation.digest
-        self.log_params({**run.config.model_dump(), "lag": run.lag, "data_digest": digest})
+        self.log_params({**run.config.model_dump(mode="json"), "lag": run.lag, "data_digest": digest})
         self._channel.send("dataset", digest=digest, profile={"variables": len(run.names)})
         self._log_curves(run.findings.history)
         self._totals.update({f"seconds/{stage}": seconds for stage, seconds in run.timings.items()})
         self._totals["variables"] = len(run.names)
         self._peaks = run.peak_memory
-        self._channel.send("text", text=without_credentials(str(run.summary)), file="summary.txt")
         self._channel.send("text", text="".join(f"{name}\n" for name in run.names), file="variables.txt")
-        for name in SHOWN_FILES:
+        for name in (storage.EDGES, storage.SUMMARY, "report.html", "checks.json"):
             if (folder / name).exists():
                 self.log_artifact(folder / name)
-        self._channel.send("model", paths=_model_files(folder))
+        whole_run = (MANIFEST, storage.FINDINGS, storage.PREPARATION)
+        self._channel.send("model", paths=[(folder / name).absolute() for name in whole_run])
 
     def end(self, status: str) -> None:
         peaks = self._peaks or peak_memory()
@@ -116,13 +123,22 @@ class Tracker:
                 self._channel.send("metrics", rows=rows[start : start + BATCH])
 
 
-def _model_files(folder: Path) -> list[Path]:
-    others = ("report.html", "checkpoints", RUN_ID_FILE)
-    return [path.absolute() for path in folder.iterdir() if path.name not in others]
-
-
 def _now() -> int:
     return time.time_ns() // 1_000_000
+
+
+@contextmanager
+def head_start(uri: str | None) -> Iterator[None]:
+    """Load MLflow beside the block's own imports, for the first `track` in it. This alone stores nothing."""
+    channel = Channel()
+    channel.send("prepare", uri=tracking_uri(uri))
+    _waiting.append(channel)
+    try:
+        yield
+    finally:
+        if channel in _waiting:
+            _waiting.remove(channel)
+            channel.abandon()
 
 
 @contextmanager
@@ -140,7 +156,7 @@ def track(
     """
     uri = tracking_uri(uri)
     with ExitStack() as cleanup:
-        channel = Channel()
+        channel = _waiting.pop() if _waiting else Channel()
         note = run_id_file and run_id_file.absolute()
         channel.send("open", uri=uri, name=without_credentials(name), run_id_file=note, parent=parent)
         tracker = Tracker(channel, cleanup)

@@ -11,8 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from scdm_dist.credentials import without_credentials
 from scdm_dist.execution.events import Measured, Recovered, StageFinished
-from scdm_dist.tracking.address import tracking_uri, without_credentials
+from scdm_dist.tracking.address import tracking_uri
 from scdm_dist.tracking.tracker import TrackingWarning, track
 from tests.tracking.stores import curve, runs_in
 

@@ -1,0 +1,27 @@
+"""`scdm report`"""
+
+from pathlib import Path
+
+import click
+
+from scdm_dist.cli import common
+from scdm_dist.errors import InputError
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+@click.command("report")
+@common.run_argument
+@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="[default: RUN/report.html]")
+@click.option("--attributions", type=FILE, help="From `scdm attribute`.  [default: RUN's own, if any]")
+@click.option("--root-causes", type=FILE, help="From `scdm root-cause`.  [default: RUN's own, if any]")
+def command(run_folder: Path, out: Path | None, attributions: Path | None, root_causes: Path | None) -> None:
+    """Write a run's report as one self-contained HTML file, and print its path."""
+    if out and out.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"The report is a web page, so --out must end in .html, unlike {out}.")
+
+    from scdm_dist.report.page import write_report
+    from scdm_dist.results.storage import load
+
+    path = out or run_folder / "report.html"
+    click.echo(write_report(load(run_folder), path, attributions=attributions, root_causes=root_causes))

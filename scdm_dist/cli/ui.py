@@ -1,0 +1,16 @@
+"""`scdm ui`"""
+
+import click
+
+
+@click.command("ui")
+@click.option("--tracking-uri", metavar="URI", help="[default: MLFLOW_TRACKING_URI, else ./mlflow.db]")
+@click.option("--port", type=click.IntRange(1, 65535), default=5000, show_default=True)
+def command(tracking_uri: str | None, port: int) -> None:
+    """Browse tracked runs in MLflow, served to this machine only."""
+    from scdm_dist.tracking import address, ui
+
+    uri = address.tracking_uri(tracking_uri)
+    ui.check_store(uri)
+    click.echo(f"http://{ui.HOST}:{port}")
+    ui.serve(uri, port)

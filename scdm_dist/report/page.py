@@ -1,0 +1,125 @@
+"""The report: one HTML file that holds all its numbers, styles and scripts."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from scdm_dist import __version__
+from scdm_dist.credentials import without_credentials
+from scdm_dist.evaluation.checks import GraphChecks, load_checks
+from scdm_dist.files import atomic_path
+from scdm_dist.report.charts import COLOURS
+from scdm_dist.report.explanations import Attributions, RootCauses, attribution_summary, root_cause_table
+from scdm_dist.report.overview import MAP_EDGES, NEIGHBOURS, Overview
+from scdm_dist.results.run import Run
+
+MOST_EDGES = 200_000
+"""More would make the file slow to open and to search."""
+
+
+def write_report(
+    run: Run,
+    path: str | Path,
+    checks: GraphChecks | None = None,
+    attributions: Attributions | None = None,
+    root_causes: RootCauses | None = None,
+) -> Path:
+    """Write the report of `run` to `path`. What is not given is taken from the run's folder if it is there."""
+    overview = Overview(run)
+    numbers = _numbers(overview)
+    template = _templates().get_template("report.html")
+    page = template.render(
+        run=run,
+        version=__version__,
+        numbers=numbers,
+        edge_count=len(overview.edges),
+        median_gain=float(np.median(overview.gains)) if len(overview.gains) else None,
+        settings=run.config.model_dump(mode="json"),
+        checks=checks or (load_checks(run.path) if run.path else None),
+        attributions=attribution_summary(run, attributions),
+        root_causes=root_cause_table(run, root_causes),
+    )
+    with atomic_path(Path(path)) as scratch:
+        scratch.write_text(page, encoding="utf-8")
+    return Path(path)
+
+
+def _numbers(overview: Overview) -> dict[str, Any]:
+    """All that the page's scripts draw from."""
+    edges, places = overview.edges.head(MOST_EDGES), overview.places
+    shades, group = overview.matrix()
+    return {
+        "names": overview.run.names,
+        "columns": list(edges),
+        "edges": {column: _column(edges[column]) for column in edges},
+        "first": overview.busiest(),
+        "charts": {
+            name: asdict(chart) | {"series": [series._asdict() for series in chart.series]}
+            for name, chart in overview.charts().items()
+        },
+        "matrix": {"shades": np.ceil(100 * shades).astype(int), "group": group},
+        "places": None
+        if places is None
+        else {"east": _rounded(places[:, 0], 6), "north": _rounded(places[:, 1], 6), "unit": overview.unit},
+        "colours": COLOURS,
+        "neighbours": NEIGHBOURS,
+        "map_edges": MAP_EDGES,
+    }
+
+
+def _column(values: pd.Series) -> np.ndarray:
+    if values.dtype.kind == "m":
+        codes, delays = pd.factorize(values)
+        return np.array([*map(_delay, delays), None])[codes]
+    return _rounded(values.to_numpy(), 4) if values.dtype.kind == "f" else values.to_numpy()
+
+
+def _rounded(numbers: np.ndarray, digits: int) -> np.ndarray:
+    """To significant digits, which keeps the file small."""
+    numbers = numbers.astype(float)
+    sizes = np.log10(np.abs(numbers), out=np.zeros_like(numbers), where=np.isfinite(numbers) & (numbers != 0))
+    unit = 10.0 ** (digits - 1 - np.floor(sizes)).clip(0, 20)
+    return np.round(numbers * unit) / unit
+
+
+def _delay(time: pd.Timedelta) -> str:
+    """In the largest unit that divides it."""
+    for unit in ("days", "h", "min", "s", "ms"):
+        count, rest = divmod(time, pd.Timedelta(1, unit))
+        if not rest:
+            return f"{count} {'d' if unit == 'days' else unit}"
+    return f"{time.total_seconds():.3g} s"
+
+
+def _as_list(array: np.ndarray) -> list[Any]:
+    """JSON has no NaN."""
+    return (
+        np.where(np.isfinite(array), array.astype(object), None) if array.dtype.kind == "f" else array
+    ).tolist()
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float | np.floating):
+        return "" if np.isnan(value) else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return f"{value:,}" if isinstance(value, int | np.integer) else str(value)
+
+
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters.update(cell=_cell, without_credentials=without_credentials)
+    templates.policies["json.dumps_kwargs"] = {
+        "default": _as_list,
+        "ensure_ascii": False,
+        "separators": (",", ":"),
+    }
+    return templates

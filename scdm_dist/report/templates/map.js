@@ -1,0 +1,116 @@
+// Variables at their places, east and north of the middle.
+function setUpMap(canvas, { east, north, unit }) {
+  const placed = [...names.keys()].filter((variable) => east[variable] !== null);
+  const drawn = (edge) => east[edges.source[edge]] !== null && east[edges.target[edge]] !== null;
+  const background = edgeIds.filter(drawn).slice(0, report.map_edges);
+  const pen = canvas.getContext("2d");
+  const view = { x: 0, y: 0, scale: 1 };
+  let [width, height, drag, pending] = [0, 0, null, false];
+  const at = (variable) => [
+    width / 2 + (east[variable] - view.x) * view.scale,
+    height / 2 - (north[variable] - view.y) * view.scale,
+  ];
+
+  function fit() {
+    [width, height] = [canvas.clientWidth, canvas.clientHeight];
+    [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
+    const [[left, right], [low, high]] = [east, north].map((values) =>
+      [Math.min, Math.max].map((best) => placed.map((id) => values[id]).reduce((a, b) => best(a, b))),
+    );
+    view.scale = 0.9 * Math.min(width / (right - left || 1), height / (high - low || 1));
+    [view.x, view.y] = [(left + right) / 2, (low + high) / 2];
+    draw();
+  }
+
+  // One stroke an edge: a single path that crosses itself is far slower to paint.
+  function lines(some, thickness, opacity) {
+    [pen.lineWidth, pen.globalAlpha] = [thickness, opacity];
+    for (const edge of some) {
+      pen.strokeStyle = colourOf(signOf(edge));
+      pen.beginPath();
+      pen.moveTo(...at(edges.source[edge]));
+      pen.lineTo(...at(edges.target[edge]));
+      pen.stroke();
+    }
+    pen.globalAlpha = 1;
+  }
+
+  function disc(variable, radius) {
+    pen.beginPath();
+    pen.arc(...at(variable), radius, 0, 2 * Math.PI);
+  }
+
+  function scaleBar() {
+    const length = 10 ** Math.floor(Math.log10(width / 3 / view.scale));
+    pen.fillRect(12, height - 12, length * view.scale, 2);
+    pen.font = "12px sans-serif";
+    pen.fillText(`${brief(length)} ${unit}`, 12, height - 18);
+  }
+
+  function draw() {
+    pending = false;
+    pen.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
+    pen.clearRect(0, 0, width, height);
+    lines(background, 1.3, background.length > 3000 ? 0.35 : 0.65);
+    pen.fillStyle = pen.strokeStyle = colours.ink;
+    for (const variable of placed) {
+      disc(variable, placed.length > 1000 ? 0.7 : 1.4);
+      pen.fill();
+    }
+    scaleBar();
+    if (east[chosen.variable] === null) return;
+    [pen.lineWidth, pen.strokeStyle] = [2, colours.ink];
+    disc(chosen.variable, 9);
+    pen.stroke();
+    lines([...causesOf[chosen.variable], ...effectsOf[chosen.variable]].filter(drawn), 3, 1);
+  }
+
+  function redraw() {
+    if (!pending) requestAnimationFrame(draw);
+    pending = true;
+  }
+
+  function zoom(factor) {
+    if (east[chosen.variable] !== null) [view.x, view.y] = [east[chosen.variable], north[chosen.variable]];
+    view.scale *= factor;
+    redraw();
+  }
+
+  function nearest({ offsetX, offsetY }) {
+    let [best, least] = [null, 14];
+    for (const variable of placed) {
+      const [x, y] = at(variable);
+      const distance = Math.hypot(x - offsetX, y - offsetY);
+      if (distance < least) [best, least] = [variable, distance];
+    }
+    return best;
+  }
+
+  canvas.addEventListener("pointerdown", (event) => {
+    drag = { from: event, x: view.x, y: view.y, moved: false };
+    canvas.setPointerCapture(event.pointerId);
+  });
+  canvas.addEventListener("pointermove", (event) => {
+    if (!drag) return void (canvas.title = names[nearest(event)] ?? "");
+    const [dx, dy] = [event.clientX - drag.from.clientX, event.clientY - drag.from.clientY];
+    drag.moved ||= Math.hypot(dx, dy) > 3;
+    [view.x, view.y] = [drag.x - dx / view.scale, drag.y + dy / view.scale];
+    redraw();
+  });
+  canvas.addEventListener("pointerup", (event) => {
+    const variable = drag && !drag.moved ? nearest(event) : null;
+    if (variable !== null) choose(variable);
+  });
+  canvas.addEventListener("lostpointercapture", () => (drag = null));
+  byId("closer").addEventListener("click", () => zoom(2));
+  byId("further").addEventListener("click", () => zoom(0.5));
+  byId("whole").addEventListener("click", fit);
+  chosen.watchers.push(() => {
+    const [x, y] = at(chosen.variable);
+    if (x < 0 || x > width || y < 0 || y > height) zoom(1);
+    redraw();
+  });
+  whenSized(canvas, fit);
+}
+
+if (report.places) setUpMap(byId("map"), report.places);
