@@ -18,7 +18,8 @@ def pcmci(series: list[pd.DataFrame], lag: int) -> pd.DataFrame:
     from tigramite.independence_tests.parcorr import ParCorr
     from tigramite.pcmci import PCMCI
 
-    data = DataFrame(dict(enumerate(_standardised(series))), analysis_mode="multiple")
+    mode = "multiple" if len(series) > 1 else "single"
+    data = DataFrame(dict(enumerate(_standardised(series))), analysis_mode=mode)
     found = PCMCI(data, ParCorr()).run_pcmci(tau_min=1, tau_max=lag, pc_alpha=0.05)
     return _named(np.nan_to_num(np.abs(found["val_matrix"][:, :, 1:])).max(axis=2), series)
 

@@ -1,10 +1,10 @@
-"""Judge a graph: against a true one, or by checks that need none."""
+"""`sd.evaluate`: a run, or any method's scores, against a true graph."""
 
 import math
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,9 @@ from scdm_dist.errors import InputError
 from scdm_dist.evaluation.graphs import Pairs, as_names, read_scores, read_truth, table_pairs
 from scdm_dist.evaluation.metrics import Ranking, strongest
 from scdm_dist.evaluation.scoring import Evaluation, align, judge, rank
+
+if TYPE_CHECKING:
+    from scdm_dist.results.run import Run
 
 
 def evaluate(
@@ -77,7 +80,7 @@ def _compare(
 ) -> tuple[Ranking, Pairs, Pairs]:
     """The ranking of observed pairs, the true edges among them, and those from hidden drivers."""
     if _is_run(run):
-        scores = table_pairs(run.ranked(readout), names=as_names(run.names))
+        scores = _scored_pairs(run, readout)
     elif readout is not None:
         raise InputError("Only a run has readouts.")
     else:
@@ -86,6 +89,17 @@ def _compare(
     withheld = marked.union(as_names([hidden] if isinstance(hidden, str) else hidden), sort=False)
     observed = align(scores, edges, withheld)
     return rank(scores, observed), observed, edges.renumbered(withheld, observed.target_names)
+
+
+def _scored_pairs(run: "Run", readout: str | None) -> Pairs:
+    """Straight from the run's arrays: a table of names would take several times the memory."""
+    run.ranked(readout, top_k=0)  # takes the readout now, if the fit did not
+    findings, names = run.findings, as_names(run.names)
+    scores = findings.scores[readout or findings.readout]
+    targets, slots = np.nonzero(np.isfinite(scores))
+    sources = slots if findings.sources is None else findings.sources[targets, slots]
+    kept = sources >= 0
+    return Pairs(names, names, sources[kept], targets[kept], scores[targets, slots][kept], True)
 
 
 def _opened(run: Any) -> Any:

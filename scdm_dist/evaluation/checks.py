@@ -21,7 +21,7 @@ class GraphChecks:
     forecast: pd.DataFrame
     """`edges`, `mae` and `rmse` for the graphs `discovered`, `self_only`, `random` and `distance_matched`."""
     distance: pd.DataFrame | None
-    """Quartiles in kilometres for `top_edges` and `random_pairs`. None without coordinates."""
+    """Quartiles of the distance spanned by `top_edges` and `random_pairs`. None without coordinates."""
     notes: list[str]
 
     def __str__(self) -> str:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from scdm_dist.evaluation.locality import kilometres
+from scdm_dist.evaluation.locality import Places
 
 Parents = list[np.ndarray]
 """For each variable, its sources."""
@@ -22,7 +22,7 @@ def random_graph(parents: Parents, usable: np.ndarray, rng: np.random.Generator)
     ]
 
 
-def distance_matched_graph(parents: Parents, usable: np.ndarray, places: np.ndarray) -> Parents:
+def distance_matched_graph(parents: Parents, usable: np.ndarray, places: Places) -> Parents:
     """Each source gives way to the non-parent whose distance from the target is most like its own.
 
     It stays if there is none left, or if a place is unknown.
@@ -31,8 +31,8 @@ def distance_matched_graph(parents: Parents, usable: np.ndarray, places: np.ndar
     for target, sources in enumerate(matched):
         if not len(sources):
             continue
-        distance = kilometres(places, places[target])
-        free = np.full(len(places), np.nan)
+        distance = places.distance(target, np.arange(places.count))
+        free = np.full(places.count, np.nan)
         free[usable] = distance[usable]
         free[sources] = free[target] = np.nan
         for slot, source in enumerate(sources):

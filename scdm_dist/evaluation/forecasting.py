@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from scdm_dist.discovery.paper.episodes import VALIDATION_END
 from scdm_dist.errors import InputError
 from scdm_dist.evaluation.controls import Parents
 
-EARLIER_SHARE = 0.85
-"""Preset `paper` trains and validates on this share of each sequence, and never sees the rest."""
+EARLIER_SHARE = VALIDATION_END
+"""Preset `paper` never learns from the rest of a sequence, so its runs can be checked as they are."""
 MOST_ROWS = 8192
 RIDGE = 1.0
 BLOCK_VALUES = 2**23
@@ -37,10 +38,12 @@ class RidgeForecast:
 
     def errors(self, parents: Parents, targets: np.ndarray, scale: np.ndarray) -> tuple[float, float]:
         """MAE and RMSE over the later readings of `targets` that are not missing, in units of `scale`."""
+        later_scale = np.broadcast_to(scale, self._values.shape)[self._rows[self._split :]]
         absolute = squared = count = 0.0
         for block in self._blocks(parents, targets):
             misses = (
-                self._misses(np.array([[target, *parents[target]] for target in block])) * scale[block, None]
+                self._misses(np.array([[target, *parents[target]] for target in block]))
+                * later_scale[:, block].T
             )
             absolute += np.nansum(np.abs(misses))
             squared += np.nansum(misses**2)

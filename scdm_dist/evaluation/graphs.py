@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from scdm_dist.data.graphs import read_graph_file
+from scdm_dist.data.wording import listing
 from scdm_dist.errors import InputError
-from scdm_dist.evaluation.graph_files import read_graph_file
 
 ENDS = ["source", "target"]
 
@@ -41,19 +42,19 @@ class Pairs:
         return np.isin(self.sources * width + self.targets, other.sources * width + other.targets)
 
 
-def read_scores(scores: Any, names: pd.Index | None = None) -> Pairs:
+def read_scores(scores: Any) -> Pairs:
     """From a matrix, or a table of `source`, `target` and perhaps `score`. NaN and -inf mean no score."""
-    scores = read_graph_file(Path(scores)) if isinstance(scores, str | Path) else scores
+    scores = read_graph_file(scores) if isinstance(scores, str | Path) else scores
     if is_edge_table(scores):
-        return table_pairs(scores, "score", names)
-    source_names, target_names, matrix = _matrix(scores, names)
+        return table_pairs(scores)
+    source_names, target_names, matrix = _matrix(scores, None)
     sources, targets = np.nonzero(matrix > -np.inf)
     return Pairs(source_names, target_names, sources, targets, matrix[sources, targets], True)
 
 
 def read_truth(truth: Any, names: pd.Index | None) -> tuple[Pairs, pd.Index]:
     """The true edges, and the hidden drivers: extra source rows, or sources marked in a column `hidden`."""
-    truth = read_graph_file(Path(truth)) if isinstance(truth, str | Path) else truth
+    truth = read_graph_file(truth) if isinstance(truth, str | Path) else truth
     if is_edge_table(truth):
         marked = truth["source"][truth["hidden"].eq(True)] if "hidden" in truth else []
         return table_pairs(truth[ENDS]), as_names(marked).unique()
@@ -75,30 +76,24 @@ def is_edge_table(graph: Any) -> bool:
     return not set(ENDS) <= set(graph.index)  # a matrix may have variables called source and target
 
 
-def table_pairs(table: pd.DataFrame, column: str = "score", names: pd.Index | None = None) -> Pairs:
+def table_pairs(table: pd.DataFrame) -> Pairs:
     """A pair listed more than once, as at several lags, keeps its highest value."""
     (sources, source_names), (targets, target_names) = (pd.factorize(table[end]) for end in ENDS)
     if (sources < 0).any() or (targets < 0).any():
         raise InputError("An edge has an empty source or target.")
-    values = _numbers(table[column]) if column in table else np.ones(len(table))
+    values = _numbers(table["score"]) if "score" in table else np.ones(len(table))
     kept = np.flatnonzero(values > -np.inf)
     keys = pd.Index(sources * len(target_names) + targets)
     if keys.has_duplicates:
         kept = kept[np.argsort(-values[kept], kind="stable")]
         kept = kept[~keys[kept].duplicated()]
-    pairs = Pairs(
+    return Pairs(
         as_names(source_names), as_names(target_names), sources[kept], targets[kept], values[kept], False
     )
-    return pairs if names is None else pairs.renumbered(names, names)
 
 
 def as_names(labels: Collection[Any]) -> pd.Index:
     return pd.Index([str(label) for label in labels], dtype=object)
-
-
-def listing(names: Collection[str], most: int = 8) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(repr(name) for name in list(names)[:most]) + more
 
 
 def _matrix(graph: Any, names: pd.Index | None) -> tuple[pd.Index, pd.Index, np.ndarray]:
@@ -108,7 +103,7 @@ def _matrix(graph: Any, names: pd.Index | None) -> tuple[pd.Index, pd.Index, np.
         raise InputError(
             f"A graph must be a matrix [source, target] or an edge table, not shape {matrix.shape}."
         )
-    if isinstance(graph, pd.DataFrame) and not isinstance(graph.columns, pd.RangeIndex):
+    if isinstance(graph, pd.DataFrame) and not graph.columns.equals(pd.RangeIndex(matrix.shape[1])):
         unlabelled_rows = isinstance(graph.index, pd.RangeIndex) and len(graph) == len(graph.columns)
         source_names = as_names(graph.columns if unlabelled_rows else graph.index)
         target_names = as_names(graph.columns)

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, fields
 import numpy as np
 import pandas as pd
 
+from scdm_dist.data.wording import listing
 from scdm_dist.errors import InputError
-from scdm_dist.evaluation.graphs import Pairs, listing
+from scdm_dist.evaluation.graphs import Pairs
 from scdm_dist.evaluation.metrics import Ranking
 
 
@@ -35,6 +36,14 @@ class Evaluation(Mapping[str, float]):
     latent_auprc: float | None = None
     matching: dict[str, str] = field(default_factory=dict)
     """For each hidden driver, the latent that stands for it."""
+
+    def __str__(self) -> str:
+        lines = [
+            f"{name:<14}{value:{',' if isinstance(value, int) else '.4f'}}" for name, value in self.items()
+        ]
+        return "\n".join(
+            lines + [f"{latent} stands for {driver}" for driver, latent in self.matching.items()]
+        )
 
     def __iter__(self) -> Iterator[str]:
         return (item.name for item in fields(self) if isinstance(getattr(self, item.name), int | float))

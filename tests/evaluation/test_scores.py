@@ -81,9 +81,9 @@ def test_a_plain_graph_is_its_own_selection():
 
 
 def test_names_that_differ_are_listed():
-    with pytest.raises(sd.InputError, match=r"'e'.*'d'"):
+    with pytest.raises(sd.InputError, match=r"names e, .* c, d"):
         sd.evaluate(SCORES, TRUTH.rename(index={"d": "e"}, columns={"d": "e"}))
-    with pytest.raises(sd.InputError, match="'typo'"):
+    with pytest.raises(sd.InputError, match="typo"):
         sd.evaluate(SCORES, EDGES.replace("007", "typo"))
 
 
@@ -120,7 +120,7 @@ def test_seeds_are_summarised_by_a_t_interval():
         (np.zeros(4), {}, "must be a matrix"),
         (TRUTH.replace(0, np.nan), {}, "empty cells"),
         (EDGES.rename(columns={"source": "from"}), {}, "source and target"),
-        ("absent.csv", {}, "Cannot read"),
+        ("absent.csv", {}, "absent.csv"),
         (TRUTH, {"top_k": 1, "threshold": 1}, "at most one"),
     ],
 )

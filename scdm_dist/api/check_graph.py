@@ -1,0 +1,108 @@
+"""`sd.check_graph`: evidence for a graph when there is no true one to compare it with."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from scdm_dist.api.fit import fit
+from scdm_dist.data.preparation import Aligned, fingerprint
+from scdm_dist.data.priors import read_coordinates
+from scdm_dist.data.read import read
+from scdm_dist.data.series import Series
+from scdm_dist.evaluation.checks import GraphChecks
+from scdm_dist.evaluation.controls import distance_matched_graph, parents_of, random_graph
+from scdm_dist.evaluation.forecasting import EARLIER_SHARE, RidgeForecast, is_earlier
+from scdm_dist.evaluation.locality import Places, distance_table
+from scdm_dist.results.run import Run
+
+ALREADY_DONE = {
+    **dict.fromkeys(("outages", "offsets", "trends", "cycles", "duplicates"), False),
+    **dict.fromkeys(("resample", "first_variables"), None),
+}
+"""Settings that keep prepared values from being treated a second time."""
+
+
+def check_graph(
+    run: Run,
+    data: Any,
+    *,
+    coordinates: Any = None,
+    top_k: int | None = None,
+    readout: str | None = None,
+    refit: bool | None = None,
+    seed: int = 0,
+    **where: Any,
+) -> GraphChecks:
+    """Does the graph forecast the later rows of `data` better than control graphs, and are its edges short?
+
+    Args:
+        coordinates: A table of names with latitude and longitude, or x and y. By default, the run's.
+        top_k: Check this many of the strongest edges. By default, forecasts use the selected graph, and
+            distances as many top edges as there are variables.
+        refit: Find the graph again from the earlier rows alone, since one that was chosen on the later rows
+            would be flattered by them. By default, whenever the run has learned from `data`'s later rows.
+        seed: Fixes the random graph and the random pairs.
+        where: For the refit: `workers`, `address`, `device` and `progress`, as in `fit`.
+    """
+    preparation, rng = run.preparation, np.random.default_rng(seed)
+    series = read(data, **preparation.reading)
+    aligned = preparation.apply(series)
+    located = preparation.coordinates if coordinates is None else read_coordinates(coordinates, run.names)
+    places = None if located is None else Places(located)
+    forecast = RidgeForecast(aligned.values, aligned.bounds, run.lag)
+    strongest = run.ranked(readout, len(run.names) if top_k is None else top_k)
+
+    refit = _has_seen_later_rows(run, series) if refit is None else refit
+    edges = (_refit(run, aligned, where) if refit else run).edges(top_k=top_k, readout=readout)
+    parents = parents_of(_numbered(edges, run), len(run.names))
+    varies = ~(preparation.constant | preparation.columns.copied)
+    usable = np.flatnonzero(varies & ~np.isin(run.names, run.config.covariates))
+    graphs = {
+        "discovered": parents,
+        "self_only": [sources[:0] for sources in parents],
+        "random": random_graph(parents, usable, rng),
+    }
+    if places:
+        graphs["distance_matched"] = distance_matched_graph(parents, usable, places)
+    targets = np.flatnonzero(np.isfinite(run.findings.target_facts["noise"]))
+    rows = {
+        name: (sum(map(len, graph)), *forecast.errors(graph, targets, aligned.scale))
+        for name, graph in graphs.items()
+    }
+
+    notes = [
+        f"One ridge model per target was fitted on the first {EARLIER_SHARE:.0%} of each sequence, and "
+        "forecast the rest one step ahead. Control graphs give each target as many parents.",
+        f"The discovered graph was found again from that first {EARLIER_SHARE:.0%} alone."
+        if refit
+        else "The discovered graph is the run's own. The check is fair if the run never saw the later rows.",
+    ]
+    if not places:
+        notes.append("With coordinates, distances and a distance-matched graph are checked too.")
+    return GraphChecks(
+        pd.DataFrame.from_dict(rows, orient="index", columns=["edges", "mae", "rmse"]).rename_axis("graph"),
+        distance_table(places, _numbered(strongest, run), rng) if places else None,
+        notes,
+    )
+
+
+def _has_seen_later_rows(run: Run, series: Series) -> bool:
+    if run.config.preset == "paper":
+        return False
+    values = series.select(run.names) if series.named else series.values
+    starts = {fingerprint(values[start:stop]) for start, stop in pairwise(series.bounds)}
+    return not starts.isdisjoint(run.preparation.fingerprints)
+
+
+def _refit(run: Run, aligned: Aligned, where: dict[str, Any]) -> Run:
+    earlier = is_earlier(aligned.bounds)
+    bounds = np.unique(np.concatenate([[0], np.cumsum(earlier)])[aligned.bounds])
+    series = Series(aligned.names, aligned.values[earlier], bounds)
+    located = run.preparation.coordinates  # the file that it came from may be gone
+    return fit(series, run.lag, config=run.config, coordinates=located, **ALREADY_DONE, **where)
+
+
+def _numbered(edges: pd.DataFrame, run: Run) -> np.ndarray:
+    return np.column_stack([pd.Index(run.names).get_indexer(edges[end]) for end in ("source", "target")])
