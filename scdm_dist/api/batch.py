@@ -1,0 +1,68 @@
+"""What surrogate fits and attributions share: where they run, what they log, and how they resume."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from scdm_dist.api.session import uses_ray, workspace
+from scdm_dist.attribution.resume import check_free, saved_blocks
+from scdm_dist.execution.events import Listener
+from scdm_dist.execution.workspace import Workspace
+
+LARGEST_ARTIFACT = 100 << 20
+"""A larger file stays where it is, and MLflow gets its path."""
+
+
+class Session(NamedTuple):
+    workspace: Workspace
+    metrics: dict[str, float]
+    """Filled in by the work, and logged at its end."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The fields are those of `sd.fit`, except that `out` is a file."""
+
+    out: Path | None = None
+    resume: bool = False
+    workers: int | None = None
+    address: str | None = None
+    device: str | None = None
+    progress: bool = False
+    track: bool | str = False
+    parent_run: str | None = None
+    listeners: Sequence[Listener] = ()
+
+    def __post_init__(self) -> None:
+        check_free(self.out, self.resume)
+        uses_ray(self.workers, self.address, self.device)
+
+    @contextmanager
+    def session(
+        self,
+        name: str,
+        params: Mapping[str, Any],
+        identity: Callable[[], Iterable[Any]],
+        home: str | None = None,
+    ) -> Iterator[Session]:
+        """`home` is the device for in-process work, unless one was asked for."""
+        device = self.device or (None if uses_ray(self.workers, self.address, None) else home)
+        with ExitStack() as stack:
+            folder = stack.enter_context(saved_blocks(self.out, identity))
+            tracker, metrics = None, dict[str, float]()
+            if self.track:
+                from scdm_dist.tracking.tracker import RUN_ID_FILE, track
+
+                uri, logged = None if self.track is True else str(self.track), {**params, "out": self.out}
+                tracker = stack.enter_context(
+                    track(uri, name, logged, folder and folder / RUN_ID_FILE, self.parent_run)
+                )
+            listeners = [*self.listeners, *filter(None, [tracker])]
+            with workspace(self.workers, self.address, device, self.progress, folder, listeners) as space:
+                yield Session(space, metrics)
+            if tracker:
+                tracker.log_metrics(metrics)
+                if self.out and self.out.stat().st_size <= LARGEST_ARTIFACT:
+                    tracker.log_artifact(self.out)

@@ -1,0 +1,14 @@
+"""Explaining models along a causal graph: surrogates, the path integral and root causes."""
+
+from scdm_dist.attribution.additive import AdditiveSurrogate, MaskedGlobalLinear, Surrogate
+from scdm_dist.attribution.gradient_fit import train_surrogate_model
+from scdm_dist.attribution.scm import DifferentiableSCM, create_autoencoder_from_scm
+
+__all__ = [
+    "AdditiveSurrogate",
+    "DifferentiableSCM",
+    "MaskedGlobalLinear",
+    "Surrogate",
+    "create_autoencoder_from_scm",
+    "train_surrogate_model",
+]

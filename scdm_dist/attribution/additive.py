@@ -1,0 +1,156 @@
+"""Surrogates that add up one learned function per edge."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from scdm_dist.attribution.basis import Basis, PowerBasis
+from scdm_dist.attribution.graph import Edges, as_array, levels, static_edges
+from scdm_dist.attribution.names import adjacency_names, feature_rows
+from scdm_dist.errors import InputError
+
+
+class Surrogate(nn.Module):
+    """Predicts each variable from its parents. The output is shaped like the input."""
+
+    def __init__(self, variables: int, names: Sequence[str] | None, lag: int) -> None:
+        super().__init__()
+        self.variables = variables
+        self.names = None if names is None else tuple(names)
+        self.lag = lag
+        """The longest delay of an edge; 0 for a static graph."""
+        self.held_out_r2 = np.full(variables, np.nan)
+
+    @property
+    def r2(self) -> pd.Series:
+        """Held-out R^2 per variable. NaN for roots, and where it has not been measured."""
+        index = None if self.names is None else pd.Index(self.names, name="variable")
+        return pd.Series(self.held_out_r2, index=index, name="r2")
+
+
+class AdditiveSurrogate(Surrogate):
+    """s_j(t) = bias_j + sum over edges (i, j, lag) of <weight_edge, basis(x_i(t - lag))>."""
+
+    source: Tensor
+    target: Tensor
+    delay: Tensor
+    predictable_children: Tensor
+    """The variables that have a parent."""
+
+    def __init__(
+        self,
+        edges: Edges,
+        basis: Basis,
+        names: Sequence[str] | None = None,
+        predict_only_children: bool = True,
+    ) -> None:
+        super().__init__(len(basis.mean), names, int(edges.lag.max(initial=0)))
+        self.levels = levels(edges, self.variables, self.names)
+        self.basis = basis
+        self.predict_only_children = predict_only_children
+        for name, column in zip(("source", "target", "delay"), edges, strict=True):
+            self.register_buffer(name, torch.tensor(column, dtype=torch.int64))
+        self.register_buffer("predictable_children", self.target.unique(), persistent=False)
+        self.weight = nn.Parameter(torch.zeros(len(self.source), basis.size))
+        self.bias = nn.Parameter(torch.zeros(self.variables))
+
+    def forward(self, x: Tensor) -> Tensor:
+        """[batch, variable], or [batch, time, variable], where parents before the window add nothing."""
+        x = self._checked(x)
+        rows = x.reshape(-1, self.variables)
+        features = self.basis.values(self.basis.standardise(rows)).transpose(0, 1)
+        terms = (self.weight.to(x.dtype)[:, None] @ features.index_select(0, self.source)).squeeze(1)
+        if self.lag:
+            terms = terms.view(len(terms), *x.shape[:2])
+            origin = (torch.arange(x.shape[1], device=x.device) - self.delay[:, None])[:, None]
+            terms = (terms.gather(2, origin.clamp_min(0).expand_as(terms)) * (origin >= 0)).flatten(1)
+        sums = rows.new_zeros(self.variables, len(rows)).index_add(0, self.target, terms)
+        predicted = (sums.T + self.bias.to(x.dtype)).reshape(x.shape)
+        return torch.where(self._is_child(), predicted, 0 if self.predict_only_children else x)
+
+    @torch.no_grad()
+    def edge_derivatives(self, x: Tensor) -> Tensor:
+        """[batch, edge]: the slope of each edge's function at its source's value in x [batch, variable]."""
+        x = self._as_tensor(x)
+        return (self.basis.derivative(x)[:, self.source] * self.weight.to(x.dtype)).sum(-1)
+
+    def compute_input_jacobian(self, x: Tensor) -> Tensor:
+        """Dense [batch, source, target], d s_target / d x_source. For inspection: attribution needs none."""
+        if self.lag:
+            raise InputError("A lagged surrogate has one Jacobian per lag. Use edge_derivatives.")
+        slopes = self.edge_derivatives(x)
+        jacobian = slopes.new_zeros(len(slopes), self.variables, self.variables)
+        jacobian[:, self.source, self.target] = slopes
+        if not self.predict_only_children:
+            jacobian.diagonal(dim1=1, dim2=2).add_(~self._is_child())
+        return jacobian
+
+    def save(self, path: str | Path) -> None:
+        """Write one safetensors file, which `load_surrogate` reads."""
+        from scdm_dist.attribution.storage import save_surrogate
+
+        save_surrogate(self, Path(path))
+
+    def _is_child(self) -> Tensor:
+        return torch.bincount(self.predictable_children, minlength=self.variables) > 0
+
+    def _as_tensor(self, x: Any) -> Tensor:
+        if isinstance(x, Tensor) and x.is_floating_point():
+            return x
+        return torch.tensor(as_array(x, "The input"), device=self.weight.device)
+
+    def _checked(self, x: Any) -> Tensor:
+        x = self._as_tensor(x)
+        if x.shape[-1] != self.variables or (self.lag and x.ndim != 3):
+            expected = f"[batch, {'time, ' if self.lag else ''}{self.variables}]"
+            raise InputError(f"The surrogate takes {expected}; got {list(x.shape)}.")
+        return x
+
+
+class MaskedGlobalLinear(AdditiveSurrogate):
+    """s_j(x) = b_j + sum over parents i of <w_ij, phi(x_i)>, on a static DAG.
+
+    `adjacency_matrix` is [source, target]. `X_train` only sets the mean and scale of the basis (see
+    `PowerBasis`); without `use_basis_expansion`, phi(x) = x. Roots come out as 0, or as their input
+    without `predict_only_children`. Train it with `train_surrogate_model`.
+    """
+
+    def __init__(
+        self,
+        adjacency_matrix: Any,
+        predict_only_children: bool = True,
+        use_basis_expansion: bool = True,
+        X_train: Any = None,
+        n_knots: int = 5,
+        knot_power: int = 2,
+        polynomial_degree: int = 3,
+        fourier_features: int = 0,
+        learnable_knots: bool = True,
+    ) -> None:
+        edges, variables = static_edges(adjacency_matrix)
+        if not len(edges.source):
+            raise InputError("MaskedGlobalLinear needs at least one edge. With none, pass surrogate=None.")
+        names = adjacency_names(adjacency_matrix)
+        mean, scale = torch.zeros(variables), torch.ones(variables)
+        basis = Basis(mean, scale)
+        if use_basis_expansion:
+            if X_train is not None:
+                mean, scale = map(torch.tensor, moments(feature_rows(X_train, "X_train", variables, names)))
+            shape = (n_knots, knot_power, polynomial_degree, fourier_features, learnable_knots)
+            basis = PowerBasis(mean, scale, *shape)
+        super().__init__(edges, basis, names, predict_only_children)
+
+
+def moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Mean and standard deviation of each column's finite values; the scale is 1 where they do not vary."""
+    seen = np.isfinite(values)
+    count = np.maximum(seen.sum(0), 1)
+    mean = values.sum(0, dtype=np.float64, where=seen) / count
+    centred = np.subtract(values, mean, where=seen, out=np.zeros(values.shape))
+    scale = np.sqrt(np.einsum("rv,rv->v", centred, centred) / count)
+    return mean, np.where(scale > 1e-13 * np.abs(mean), scale, 1.0)

@@ -1,0 +1,249 @@
+"""Fitting an additive surrogate by penalised least squares, many targets at a time."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from scdm_dist.attribution.additive import AdditiveSurrogate, moments
+from scdm_dist.attribution.basis import SplineBasis, bends
+from scdm_dist.attribution.graph import Edges
+from scdm_dist.errors import InputError
+from scdm_dist.execution.pool import Worker
+from scdm_dist.execution.workspace import Workspace
+from scdm_dist.files import Arrays
+
+KNOT_QUANTILES = (0.0, 0.07, 0.27, 0.5, 0.73, 0.93, 1.0)
+BENDS = len(KNOT_QUANTILES) - 1
+HELD_OUT_SHARE = 0.2
+FEWEST_ROWS = 10
+EVIDENCE_ROUNDS = 10
+SCEPTICISM = 2.5
+"""An optional term survives only if its squared t-statistic is above about this."""
+TILE = 1 << 19
+"""Cells of the design matrices built at once: small enough to stay in the cache."""
+
+
+class Terms(NamedTuple):
+    """What to fit. Every edge has a straight line."""
+
+    edges: Edges
+    curved: np.ndarray
+    """bool [edge]: it may also bend."""
+    optional: np.ndarray
+    """bool [edge]: its line is dropped unless the data supports it."""
+
+
+class Block(NamedTuple):
+    """Targets and their edges as [target, slot], padded with -1."""
+
+    targets: np.ndarray
+    lines: np.ndarray
+    curves: np.ndarray
+
+
+@dataclass(frozen=True)
+class Problem:
+    z: np.ndarray
+    """[variable, row], standardised."""
+    knots: np.ndarray
+    terms: Terms
+    train: np.ndarray
+    held_out: np.ndarray
+
+
+def fit_additive(
+    values: np.ndarray,
+    bounds: np.ndarray,
+    terms: Terms,
+    names: tuple[str, ...] | None,
+    workspace: Workspace,
+    seed: int = 0,
+) -> AdditiveSurrogate:
+    """Fit on `values` [row, variable]. R^2 comes from a fifth of the rows, which then join the final fit."""
+    mean, scale = moments(values)
+    z = np.subtract(values.T, mean[:, None], order="C")
+    z /= scale[:, None]
+    knots = _knots(z)
+    basis = SplineBasis(torch.tensor(mean), torch.tensor(scale), torch.tensor(knots))
+    surrogate = AdditiveSurrogate(terms.edges, basis, names).double()
+
+    weight, bias = surrogate.weight.detach().numpy(), surrogate.bias.detach().numpy()
+    blocks = _blocks(terms, len(z))
+    workspace.pool.share("surrogate", Problem(z, knots, terms, *_split(bounds, surrogate.lag, seed)))
+    for index, fitted in enumerate(workspace.map_blocks("surrogate", _fit_block, blocks)):
+        targets, lines, curves = blocks[index]
+        intercept, slopes, curvature = np.split(
+            fitted["weights"] * scale[targets, None], [1, 1 + lines.shape[1]], 1
+        )
+        bias[targets] = mean[targets] + intercept[:, 0]
+        weight[lines[lines >= 0], 0] = slopes[lines >= 0]
+        weight[curves[curves >= 0], 1:] = curvature.reshape(*curves.shape, BENDS)[curves >= 0]
+        surrogate.held_out_r2[targets] = fitted["r2"]
+    workspace.pool.share("surrogate", None)
+    return surrogate.requires_grad_(False).eval()
+
+
+def _knots(z: np.ndarray) -> np.ndarray:
+    """[knot, variable]: quantiles of the finite values."""
+    finite = np.isfinite(z)
+    ordered = np.where(finite, z, np.inf)
+    ordered.sort(1)
+    ranks = np.rint(np.multiply.outer(KNOT_QUANTILES, np.maximum(finite.sum(1) - 1, 0))).astype(np.int64)
+    return np.nan_to_num(ordered[np.arange(len(z)), ranks], posinf=0)
+
+
+def _split(bounds: np.ndarray, lag: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Rows to fit on and to score on. Neighbours in time are alike, so a lagged fit holds out the last."""
+    rows = rows_with_history(bounds, lag)
+    if len(rows) < FEWEST_ROWS:
+        raise InputError(f"Only {len(rows)} rows can be used; a surrogate needs at least {FEWEST_ROWS}.")
+    if not lag:
+        rows = np.random.default_rng(seed).permutation(rows)
+    cut = round(len(rows) * (1 - HELD_OUT_SHARE))
+    return np.sort(rows[:cut]), np.sort(rows[cut:])
+
+
+def rows_with_history(bounds: np.ndarray, steps: int) -> np.ndarray:
+    """The rows that have at least `steps` rows of their own sequence before them."""
+    rows = np.arange(bounds[-1])
+    return rows[rows - np.repeat(bounds[:-1], np.diff(bounds)) >= steps]
+
+
+def _blocks(terms: Terms, variables: int) -> list[Block]:
+    """Targets of similar size together, so that little is padding."""
+    target = terms.edges.target
+    order = np.argsort(target, kind="stable")
+    lines = np.split(order, np.searchsorted(target[order], np.arange(1, variables)))
+    curves = [own[terms.curved[own]] for own in lines]
+    columns = np.array([len(a) + BENDS * len(b) for a, b in zip(lines, curves, strict=True)])
+    left = np.argsort(-columns, kind="stable")[: np.count_nonzero(columns)]
+    blocks = []
+    while len(left):
+        widest = columns[left[0]]
+        alike = np.count_nonzero(columns[left] * 2 > widest)
+        chosen, left = np.split(left, [np.clip(min(alike, 4096 // widest), 1, 64)])
+        blocks.append(Block(chosen, *(_padded([edges[j] for j in chosen]) for edges in (lines, curves))))
+    return blocks
+
+
+def _padded(rows: list[np.ndarray]) -> np.ndarray:
+    table = np.full((len(rows), max(map(len, rows))), -1)
+    for slots, row in zip(table, rows, strict=True):
+        slots[: len(row)] = row
+    return table
+
+
+def _fit_block(worker: Worker, block: Block) -> Arrays:
+    problem: Problem = worker.shared["surrogate"]
+    design = _Design(problem, block, worker.device)
+    train, held_out = design.gram(problem.train), design.gram(problem.held_out)
+    penalty = _penalty(train, design.shape_penalty, design.groups)
+    residual = torch.nn.functional.pad(_solve(train, penalty), (0, 1), value=-1.0)
+    error = torch.einsum("ti,tij,tj->t", residual, held_out, residual)
+    spread = held_out[:, -1, -1] - held_out[:, 0, -1] ** 2 / held_out[:, 0, 0]
+    r2 = torch.where(spread > 1e-9, 1 - error / spread, torch.nan)
+    return {"weights": _solve(train + held_out, penalty).cpu().numpy(), "r2": r2.cpu().numpy()}
+
+
+class _Design:
+    """Columns of each target's regression: 1, the lines, the bends of each curve, and last the target."""
+
+    def __init__(self, problem: Problem, block: Block, device: torch.device) -> None:
+        self.device = device
+        edges, (targets, lines, curves) = problem.terms.edges, block
+        # Padding reads the target itself, so that it adds no missing value; `used` blanks it afterwards.
+        slots = np.hstack([lines, curves, np.full((len(targets), 1), -1)])
+        variable = np.where(slots >= 0, edges.source[slots], targets[:, None])
+        self.z = problem.z.reshape(-1)
+        self.origin = variable * problem.z.shape[1] - np.where(slots >= 0, edges.lag[slots], 0)
+        self.lines, self.curves = lines.shape[1], curves.shape[1]
+        knots = self._tensor(problem.knots.T[edges.source[curves]])[..., None]
+        self.low, self.high = knots[:, :, :-1], knots[:, :, 1:]
+        width = (self.high - self.low).flatten(1)
+
+        always = np.ones((len(targets), 1), bool)
+        bent = np.repeat(curves >= 0, BENDS, 1) & (width > 1e-6).cpu().numpy()
+        self.used = self._tensor(np.hstack([always, lines >= 0, bent, always]))
+        self.complete_only = self._has_enough_complete_rows(problem.train)
+
+        # A bend's weight times its width is the change of slope, which is what the prior is about.
+        optional = self._tensor(np.hstack([~always, problem.terms.optional[lines]]))
+        self.shape_penalty = torch.cat([optional.double(), width.square()], 1) * self.used[:, :-1]
+        curve_groups = 1 + self.lines + np.repeat(np.arange(self.curves), BENDS)
+        self.groups = self._tensor(np.concatenate([np.arange(1 + self.lines), curve_groups]))
+
+    def gram(self, rows: np.ndarray) -> Tensor:
+        """[target, column, column], summed over `rows`."""
+        targets, columns = self.used.shape
+        gram = torch.zeros(targets, columns, columns, dtype=torch.float64, device=self.device)
+        for tile in self._tiles(rows):
+            read = self._read(tile)
+            usable = None
+            if not read.sum().isfinite():
+                seen = read.isfinite()
+                usable = torch.where(self.complete_only[:, None], seen.all(1), seen[:, -1])
+                read = read.where(seen, 0)
+            lines, curves, target = read.split([self.lines, self.curves, 1], 1)
+            bent = bends(curves[:, :, None], self.low, self.high).flatten(1, 2)
+            design = torch.cat([torch.ones_like(target), lines, bent, target], 1)
+            if usable is not None:
+                design *= usable[:, None]
+            gram.baddbmm_(design, design.mT)
+        return gram * (self.used[:, :, None] & self.used[:, None])
+
+    def _has_enough_complete_rows(self, rows: np.ndarray) -> Tensor:
+        """Filling a missing parent with its mean weakens slopes, so do it only where rows would run out."""
+        sample = rows[:: max(1, len(rows) // 256)]
+        complete = self._read(sample).isfinite().all(1).double().mean(1)
+        return (complete > 0.5) | (complete * len(rows) > 5 * self.used.sum(1))
+
+    def _tiles(self, rows: np.ndarray) -> list[np.ndarray]:
+        return np.array_split(rows, -(-len(rows) // max(128, TILE // self.used.numel())))
+
+    def _read(self, rows: np.ndarray) -> Tensor:
+        return self._tensor(self.z.take(self.origin[..., None] + rows))
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device)
+
+
+def _factor(gram: Tensor, penalty: Tensor) -> Tensor:
+    """The slight ridge keeps collinear parents and blank columns solvable."""
+    inner = gram[:, :-1, :-1]
+    ridge = 1e-9 * (inner.diagonal(dim1=1, dim2=2) + 1)
+    return torch.linalg.cholesky(inner + torch.diag_embed(penalty + ridge))
+
+
+def _solve(gram: Tensor, penalty: Tensor) -> Tensor:
+    """Weights [target, column]; exactly 0 where the penalty is infinite."""
+    kept = penalty.isfinite()
+    factor = _factor(gram, penalty.nan_to_num(posinf=1e30))
+    return torch.cholesky_solve(gram[:, :-1, -1:], factor)[..., 0] * kept
+
+
+def _penalty(gram: Tensor, shape: Tensor, groups: Tensor) -> Tensor:
+    """One strength per curve and optional line, by MacKay's evidence updates.
+
+    strength = noise * degrees of freedom / size^2. It runs off to infinity for a term that the data does
+    not support, so a straight mechanism comes out straight and extrapolates as such.
+    """
+
+    def by_group(columns: Tensor) -> Tensor:
+        return torch.zeros_like(columns).index_add_(1, groups, columns)[:, groups]
+
+    rows, moment = gram[:, 0, 0, None], gram[:, :-1, -1]
+    strength = torch.full_like(shape, 0.1)
+    for _ in range(EVIDENCE_ROUNDS):
+        penalty = strength * shape
+        inverse = torch.cholesky_inverse(_factor(gram, penalty))
+        weights = (inverse @ moment[..., None])[..., 0]
+        freedom = (inverse * gram[:, :-1, :-1]).sum(2).clamp_min(0)
+        error = gram[:, -1, -1:] - (weights * (moment + penalty * weights)).sum(1, keepdim=True)
+        noise = (error / (rows - freedom.sum(1, keepdim=True)).clamp_min(1)).clamp_min(1e-8)
+        size = by_group(shape * weights.square()).clamp_min(1e-30)
+        strength = (SCEPTICISM * noise * by_group(freedom) / size).clamp(1e-6, 1e12)
+    dropped = (by_group(freedom) < 0.1) & (shape > 0)
+    return torch.where(dropped, torch.inf, strength * shape)

@@ -1,0 +1,49 @@
+"""A run's own predictor in the data's units, as a model to explain and as a surrogate."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from scdm_dist.attribution.additive import Surrogate
+from scdm_dist.discovery.predictor import Forecaster
+
+
+class ScaledForecaster(nn.Module):
+    """[batch, time, variable] -> the next step, both in the data's units without cycles and trends."""
+
+    center: Tensor
+    scale: Tensor
+    held: Tensor
+    input_dtype = torch.float64
+    """Centring must come before the cast to the forecaster's float32."""
+
+    def __init__(
+        self, forecaster: Forecaster, center: np.ndarray, scale: np.ndarray, held: np.ndarray | None = None
+    ) -> None:
+        """Variables in `held` count as being at their usual value, but keep their slopes."""
+        super().__init__()
+        self.forecaster, self.window = forecaster, forecaster.window
+        self.register_buffer("center", torch.tensor(center, dtype=torch.float64))
+        self.register_buffer("scale", torch.tensor(scale, dtype=torch.float64))
+        self.register_buffer("held", torch.tensor(np.zeros(len(scale), bool) if held is None else held))
+
+    def forward(self, x: Tensor) -> Tensor:
+        z = ((x[:, -self.window :] - self.center) / self.scale).float()
+        z = z - z.detach().nan_to_num() * self.held
+        z = nn.functional.pad(z, (0, 0, self.window - z.shape[1], 0), value=torch.nan)
+        return self.forecaster(z) * self.scale + self.center
+
+
+class PredictorSurrogate(Surrogate):
+    """Each step of a window predicted from the steps before it, interactions between parents included."""
+
+    def __init__(self, step: ScaledForecaster, names: Sequence[str], noise: np.ndarray) -> None:
+        """`noise` is each variable's held-out error in standard deviations."""
+        super().__init__(len(names), names, step.window)
+        self.step = step
+        self.held_out_r2 = 1 - noise.astype(np.float64) ** 2
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.stack([self.step(x[:, :t]) for t in range(x.shape[1])], 1).to(x.dtype)

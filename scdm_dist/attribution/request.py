@@ -1,0 +1,137 @@
+"""From what a caller passes to a checked job."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import psutil
+import torch
+
+from scdm_dist.attribution.additive import Surrogate
+from scdm_dist.attribution.effects import Labels
+from scdm_dist.attribution.explainer import Job
+from scdm_dist.attribution.model import Probed, first_weight
+from scdm_dist.attribution.names import in_graph_order, position_of
+from scdm_dist.attribution.settings import AttributionSettings
+from scdm_dist.data.wording import listing
+from scdm_dist.errors import InputError
+
+POOR_FIT = 0.05
+"""Held-out R^2 below which a feature's parents explain next to nothing."""
+
+
+def job_from_arrays(
+    model: Callable[..., Any],
+    inputs: Any,
+    surrogate: Callable[..., Any] | None,
+    baselines: Any,
+    settings: AttributionSettings,
+    device: str | None,
+) -> tuple[Job, pd.Index, Sequence[str], bool]:
+    """The job, the labels of its inputs and variables, and whether `inputs` had a batch axis."""
+    names = surrogate.names if isinstance(surrogate, Surrogate) else None
+    if names is None and isinstance(inputs, pd.DataFrame) and not isinstance(inputs.columns, pd.RangeIndex):
+        names = tuple(map(str, inputs.columns))
+    values = _finite(in_graph_order(inputs, "inputs", names), "inputs")
+    batched = values.ndim != 1
+    values = values if batched else values[None]
+    _check_shape(values.shape, surrogate)
+    starts = _finite(in_graph_order(0.0 if baselines is None else baselines, "baselines", names), "baselines")
+
+    weight = inputs if first_weight(model) is None else first_weight(model)
+    home = torch.device(device or (weight.device if isinstance(weight, torch.Tensor) else "cpu"))
+    job = Job(model, surrogate, values, _broadcast(starts, values.shape, settings), settings, home)
+    index = inputs.index.to_flat_index() if isinstance(inputs, pd.DataFrame) else pd.RangeIndex(len(values))
+    return job, index, names or [f"x{i}" for i in range(values.shape[-1])], batched
+
+
+def choose_outputs(
+    job: Job, target: Any, index: pd.Index, names: Sequence[str], batched: bool = True
+) -> Labels:
+    """Try the job's model, set which of its outputs to explain, and label the result."""
+    model = job.on(job.home).model
+    count = model.output.shape[1]
+    known = tuple(names) if count == len(names) > 1 else tuple(map(str, range(count)))
+    if isinstance(target, torch.Tensor | np.ndarray | pd.Index):
+        target = target.tolist()
+    several = isinstance(target, list | range) or (target is None and count > 1)
+    wanted = range(count) if target is None else target if several else [target]
+    job.outputs = [_flat_position(one, known, model) for one in wanted]
+    if not job.outputs or len(set(job.outputs)) < len(job.outputs):
+        raise InputError(
+            "A list as `target` names the outputs to explain for every input, each of them once."
+        )
+    notes = _poor_fit(job.surrogate, names)
+    return Labels(names, index, [known[output] for output in job.outputs], several, batched, notes)
+
+
+def check_result_fits(job: Job) -> None:
+    needed = 3 * len(job.outputs) * int(np.prod(job.inputs.shape)) * job.on(job.home).dtype.itemsize
+    if needed > psutil.virtual_memory().total:
+        raise InputError(
+            f"The effects on {len(job.outputs)} outputs would take {needed / 1e9:.0f} GB. Choose a `target`, "
+            "pass fewer inputs, or use `scdm attribute`, which streams to a file."
+        )
+
+
+def _flat_position(target: Any, known: tuple[str, ...], model: Probed) -> int:
+    if not isinstance(target, tuple):
+        return position_of(target, known, "model output")
+    try:
+        return int(np.arange(len(known)).reshape(model.shape or -1)[target].item())
+    except (IndexError, ValueError) as error:
+        raise InputError(
+            f"The target {target} is no single position in an output shaped {list(model.shape or [len(known)])}. "
+            "For several outputs, give a list."
+        ) from error
+
+
+def _finite(values: np.ndarray, what: str) -> np.ndarray:
+    if not np.isfinite(values).all():
+        where = np.argwhere(~np.isfinite(values))[0].tolist()
+        raise InputError(f"The {what} have missing or infinite values, first at {where}. Fill them in.")
+    return values
+
+
+def _check_shape(shape: tuple[int, ...], surrogate: Any) -> None:
+    if len(shape) not in (2, 3) or 0 in shape:
+        raise InputError(
+            f"The inputs must be [batch, feature] or [batch, time, variable]; got {list(shape)}."
+        )
+    if not isinstance(surrogate, Surrogate):
+        return
+    if surrogate.lag and len(shape) != 3:
+        raise InputError(
+            f"The surrogate's graph is lagged, so inputs must be [batch, time, variable]; got {list(shape)}. "
+            "For one window, pass inputs[None]."
+        )
+    if shape[-1] != surrogate.variables:
+        raise InputError(
+            f"The surrogate has {surrogate.variables} variables and the inputs have {shape[-1]}."
+        )
+
+
+def _broadcast(baselines: np.ndarray, shape: tuple[int, ...], settings: AttributionSettings) -> np.ndarray:
+    count = len(baselines) if baselines.ndim == len(shape) else 1
+    if settings.method == "cig" and count not in (1, shape[0]):
+        raise InputError(
+            f"There are {count} baselines for {shape[0]} inputs. "
+            "Give one, or one per input, or pass method='ceg' to average over them."
+        )
+    try:
+        return np.broadcast_to(baselines, (max(count, 1), *shape[1:]))
+    except ValueError as error:
+        raise InputError(
+            f"Baselines shaped {list(baselines.shape)} do not fit inputs shaped {list(shape)}."
+        ) from error
+
+
+def _poor_fit(surrogate: Any, names: Sequence[str]) -> tuple[str, ...]:
+    poor = np.flatnonzero(surrogate.held_out_r2 < POOR_FIT) if isinstance(surrogate, Surrogate) else []
+    if not len(poor):
+        return ()
+    return (
+        f"The surrogate hardly predicts {listing([names[i] for i in poor])} (held-out R^2 below {POOR_FIT}). "
+        "For these the result is close to plain integrated gradients: they pass little credit to their parents.",
+    )

@@ -1,0 +1,62 @@
+"""Finished blocks kept beside an output file until that file is complete."""
+
+import hashlib
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from scdm_dist.errors import InputError
+from scdm_dist.files import atomic_path
+
+FORMAT_VERSION = 1
+
+
+def check_free(out: Path | None, resume: bool) -> None:
+    if out is None:
+        if resume:
+            raise InputError("Resuming needs `out`, the file that the interrupted work was writing.")
+    elif out.exists():
+        raise InputError(f"{out} already exists. Remove it or choose another output.")
+    elif _folder(out).exists() and not resume:
+        raise InputError(f"{_folder(out)} holds unfinished work. Resume it, or remove it to start again.")
+
+
+@contextmanager
+def saved_blocks(out: Path | None, identity: Callable[[], Iterable[Any]]) -> Iterator[Path | None]:
+    """The checkpoint folder for `out`, removed on success. `identity` is all that decides the result."""
+    if out is None:
+        yield None
+        return
+    folder = _folder(out)
+    stamp, expected = folder / "identity", _digest([FORMAT_VERSION, *identity()])
+    if folder.exists() and any(folder.iterdir()) and not (stamp.exists() and stamp.read_text() == expected):
+        raise InputError(
+            f"{folder} was started with another model, data or settings. Remove it to start again."
+        )
+    with atomic_path(stamp) as scratch:
+        scratch.write_text(expected)
+    try:
+        yield folder
+    except InputError:
+        shutil.rmtree(folder)  # the same request would fail again, and the folder would block a corrected one
+        raise
+    shutil.rmtree(folder)
+
+
+def _folder(out: Path) -> Path:
+    return out.with_name(f"{out.name}.partial")
+
+
+def _digest(parts: Iterable[Any]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            digest.update(f"{part.shape}{part.dtype}".encode())
+            digest.update(np.ascontiguousarray(part).data)
+        else:
+            digest.update(repr(part).encode())
+    return digest.hexdigest()

@@ -1,0 +1,130 @@
+"""Products with the Jacobian of any differentiable surrogate, by autograd."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from scdm_dist.attribution.path import Jacobian, Paths
+from scdm_dist.errors import InputError
+
+Function = Callable[[Tensor], Tensor]
+MOST_FEEDBACK_HOPS = 2000
+
+
+@dataclass(frozen=True)
+class TracedMechanisms:
+    """`function` predicts the whole input or, given `window`, one step from the steps before it."""
+
+    function: Function
+    dtype: torch.dtype
+    point_bytes: int
+    window: int | None = None
+    order: None = None
+    best_points: None = None
+
+    def along(self, paths: Paths) -> Jacobian:
+        points = paths.points(self.dtype)
+        if self.window is None:
+            return _WholeJacobian(self.function, points, len(paths.start))
+        return _StepJacobian(self.function, self.window, points, len(paths.start))
+
+
+class _Trace:
+    """One call of a function, kept for products with its Jacobian on either side."""
+
+    def __init__(self, function: Function, at: Tensor) -> None:
+        self.input = at.detach().requires_grad_()
+        with torch.enable_grad():
+            self.output = function(self.input)
+
+    def pull(self, credit: Tensor) -> Tensor:
+        return _product(self.output, self.input, credit)
+
+    def push(self, change: Tensor) -> Tensor:
+        """The pull is linear in its argument, so its own pull is the push. Forward mode covers fewer ops."""
+        with torch.enable_grad():
+            credit = torch.zeros_like(self.output, requires_grad=True)
+            return _product(_product(self.output, self.input, credit, trace=True), credit, change)
+
+
+def _product(output: Tensor, by: Tensor, vector: Tensor, trace: bool = False) -> Tensor:
+    if not output.requires_grad:
+        return torch.zeros_like(by)
+    vector = vector.reshape(output.shape).to(output.dtype)
+    return torch.autograd.grad(output, by, vector, True, trace, materialize_grads=True)[0]
+
+
+class _Layout:
+    """Between the integral's [time, variable, path, point] and a module's [path * point, time, variable]."""
+
+    def __init__(self, points: Tensor, paths: int) -> None:
+        self.shape = (paths, len(points) // paths, points[0].numel() // points.shape[-1], points.shape[-1])
+
+    def by_point(self, tensor: Tensor) -> Tensor:
+        return tensor.permute(2, 3, 0, 1).expand(self.shape).flatten(0, 1)
+
+    def by_variable(self, tensor: Tensor) -> Tensor:
+        return tensor.reshape(self.shape).permute(2, 3, 0, 1)
+
+
+class _WholeJacobian(_Layout):
+    def __init__(self, function: Function, points: Tensor, paths: int) -> None:
+        super().__init__(points, paths)
+        self.trace = _Trace(function, points)
+
+    def push(self, change: Tensor) -> Tensor:
+        return self.by_variable(self.trace.push(self.by_point(change))).to(change.dtype)
+
+    def pull(self, credit: Tensor) -> Tensor:
+        return self.by_variable(self.trace.pull(self.by_point(credit)))
+
+    def pull_all(self, credit: Tensor) -> Tensor:
+        """The sum of J^h credit. On a DAG it ends at the graph's depth; with feedback it must die out."""
+        nodes = credit.shape[0] * credit.shape[1]
+        total = credit.clone()
+        for hop in range(nodes + MOST_FEEDBACK_HOPS):
+            credit = self.pull(credit)
+            if not credit.isfinite().all():
+                break
+            before, total = total, total + credit
+            if not credit.any() or (hop >= nodes and total.equal(before)):
+                return total
+        raise InputError(
+            "Credit passed back through the surrogate does not die out: it has a cycle, or a derivative "
+            "that is not finite. Let each feature depend only on its parents in a DAG, or give `hops` a number."
+        )
+
+
+class _StepJacobian(_Layout):
+    """A one-step forecaster unrolled over the window. What lies before the window is missing to it."""
+
+    def __init__(self, forecast: Function, window: int, points: Tensor, paths: int) -> None:
+        super().__init__(points, paths)
+        self.window = window
+        padded = self._padded(points, torch.nan)
+        self.traces = {t: _Trace(forecast, padded[:, t : t + window]) for t in range(1, points.shape[1])}
+
+    def push(self, change: Tensor) -> Tensor:
+        padded = self._padded(self.by_point(change), 0)
+        inherited = torch.zeros_like(padded[:, self.window :])
+        for t, trace in self.traces.items():
+            inherited[:, t] = trace.push(padded[:, t : t + self.window])
+        return self.by_variable(inherited)
+
+    def pull(self, credit: Tensor) -> Tensor:
+        padded = self._padded(self.by_point(credit), 0)
+        return self._sweep(padded, into=torch.zeros_like(padded))
+
+    def pull_all(self, credit: Tensor) -> Tensor:
+        padded = self._padded(self.by_point(credit), 0)
+        return self._sweep(padded, into=padded)
+
+    def _sweep(self, credit: Tensor, into: Tensor) -> Tensor:
+        for t, trace in reversed(self.traces.items()):
+            into[:, t : t + self.window] += trace.pull(credit[:, t + self.window])
+        return self.by_variable(into[:, self.window :])
+
+    def _padded(self, steps: Tensor, value: float) -> Tensor:
+        return torch.nn.functional.pad(steps, (0, 0, self.window, 0), value=value)

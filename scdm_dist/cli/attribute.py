@@ -1,0 +1,72 @@
+"""`scdm attribute`"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from scdm_dist.cli import common
+
+VARIABLES_SHOWN = 20
+
+
+@click.command("attribute")
+@common.run_argument
+@common.data_argument
+@click.option(
+    "--target", "targets", multiple=True, metavar="NAME", help="An output to explain. May be repeated."
+)
+@click.option("--model", metavar="FILE.pt2|MODULE:NAME", help="[default: the run's own forecaster]")
+@click.option(
+    "--surrogate", metavar="fit|predictor|none|FILE", help="[default: predictor, or fit for a --model]"
+)
+@click.option(
+    "--window", type=click.IntRange(min=1), help="Steps in a window.  [default: the model's, or 3 lags]"
+)
+@click.option("--last", type=click.IntRange(min=1), help="Explain only this many windows, from the end.")
+@click.option("--hops", metavar="N|all", help="Edges that credit is passed back along.  [default: all]")
+@click.option("--steps", type=int, help="Points on each path.  [default: 50]")
+@click.option(
+    "--method", metavar="cig|ceg", help="ceg averages over windows of DATA as baselines.  [default: cig]"
+)
+@click.option(
+    "--estimator", metavar="path|sample", help="For ceg: whole paths, or one point each.  [default: path]"
+)
+@click.option(
+    "--references", type=click.IntRange(min=1), default=32, show_default=True, help="Baselines for ceg."
+)
+@click.option("--seed", type=int, help="Fixes the draws of ceg.  [default: 0]")
+@click.option("--memory", metavar="SIZE", help="Working memory per worker.  [default: 256MiB]")
+@click.option(
+    "--out",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="A new file.  [default: RUN/attributions.parquet]",
+)
+@click.option("--resume", is_flag=True, help="Finish the work that began on --out.")
+@common.placement_options
+@common.tracking_options
+@common.quiet_option
+def command(
+    run_folder: Path,
+    data: tuple[str, ...],
+    out: Path | None,
+    track: bool,
+    tracking_uri: str | None,
+    quiet: bool,
+    **options: Any,
+) -> None:
+    """Explain a model's prediction from each window of DATA, along the graph of RUN."""
+    from scdm_dist.api.attribute import attribute_windows
+    from scdm_dist.api.batch import Batch
+    from scdm_dist.attribution.settings import AttributionSettings, checked_settings
+    from scdm_dist.results.storage import load
+
+    settings = checked_settings(**{name: options.pop(name) for name in AttributionSettings.model_fields})
+    where = {name: options.pop(name) for name in ("resume", "workers", "address", "device", "parent_run")}
+    run, out = load(run_folder), out or run_folder / "attributions.parquet"
+    batch = Batch(out, progress=not quiet, track=track and (tracking_uri or True), **where)
+    summary = attribute_windows(run, list(data), batch, settings, **options)
+    click.echo(
+        summary.head(VARIABLES_SHOWN).reset_index().to_string(index=False, float_format="{:.3g}".format)
+    )
+    click.echo(f"Effects: {out}")

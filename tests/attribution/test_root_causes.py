@@ -1,0 +1,79 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import scdm_dist as sd
+from tests.attribution.systems import system_b
+
+SPIKE = {(60, 0): 20}
+
+
+def incident(shocks, rows=100, errors_from=None):
+    data = (system_b(rows, seed=1, shocks=shocks) * 10 + 100).assign(errors=0.0)
+    if errors_from is not None:
+        data.loc[errors_from:, "errors"] = 40.0
+    return data
+
+
+def test_spike_two_edges_away_ranks_first_with_its_time_and_path(run):
+    causes = run.root_causes(incident(SPIKE | {(59, 3): 40}), "x2")
+    first = causes.iloc[0]
+    assert (first["variable"], first["time"], first["path"]) == ("x0", 60, "x0 -> x1 -> x2")
+    assert 63 <= causes.attrs["at"] <= 66
+    assert first["contribution"] == pytest.approx(causes.attrs["deviation"], rel=0.35)
+    assert first["contribution"] < -40
+
+
+def test_a_target_can_be_its_own_cause_and_is_found_unasked(run):
+    causes = run.root_causes(incident({(70, 1): -12}))
+    assert (causes.attrs["target"], causes.attrs["at"]) == ("x1", 70)
+    assert causes.iloc[0][["variable", "path"]].tolist() == ["x1", "x1"]
+
+
+def test_long_shift_is_traced_to_its_start(run):
+    causes = run.root_causes(incident({(t, 0): 6 for t in range(60, 400)}, rows=400), "x2")
+    assert causes["variable"][0] == "x0"
+    assert abs(causes["time"][0] - 60) <= 2
+
+
+def test_missing_values_on_the_path(run):
+    data = incident(SPIKE)
+    lost = np.random.default_rng(0).random(data.shape) < 0.15
+    lost[60, 0], lost[61, 1] = False, True
+    causes = run.root_causes(data.mask(lost), "x2")
+    assert causes["variable"][0] == "x0"
+    assert np.isfinite(causes["score"]).all()
+
+
+@pytest.mark.parametrize(
+    ("errors_from", "order"), [(58, ["errors", "x0"]), (62, ["x0", "errors"]), (5, ["x0"])]
+)
+def test_counter_that_was_constant_in_training_is_ranked_by_its_timing(run, errors_from, order):
+    causes = run.root_causes(incident(SPIKE, errors_from=errors_from), "x2")
+    assert [name for name in causes["variable"] if name in ("errors", "x0")] == order
+    assert causes["variable"][0] == order[0]
+    assert causes["note"][causes["variable"] == "errors"].str.contains("constant in training").all()
+
+
+def test_time_and_window_can_be_given(run):
+    data = incident(SPIKE | {(30, 1): 12})
+    data.index = pd.date_range("2024-03-01", periods=len(data), freq="min")
+    causes = run.root_causes(data, "x2", at="2024-03-01 00:32:30", window=10, top=1)
+    assert causes[["variable", "time"]].to_numpy().tolist() == [["x1", data.index[30]]]
+    assert run.root_causes(data, "x2", at=-1).attrs["at"] == data.index[-1]
+    assert run.root_causes(data[:1], "x2").attrs["window"] == 1
+
+
+@pytest.mark.parametrize(
+    ("question", "message"),
+    [
+        ({"target": "x9"}, "no variable"),
+        ({"at": 500}, "not in the data"),
+        ({"at": "yesterday"}, "not in the data"),
+        ({"window": 10**6}, "window"),
+        ({"target": "x4"}, "no value"),
+    ],
+)
+def test_bad_questions_are_refused(run, question, message):
+    with pytest.raises(sd.InputError, match=message):
+        run.root_causes(incident(SPIKE).assign(x4=np.nan), **question)
