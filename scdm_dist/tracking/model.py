@@ -17,7 +17,7 @@ def save_model(run_files: list[Path], scratch: Path) -> Path:
     run, source, model = scratch / "run", scratch / "scdm_dist.zip", scratch / "model"
     run.mkdir()
     for path in run_files:
-        (shutil.copytree if path.is_dir() else shutil.copyfile)(path, run / path.name)
+        shutil.copyfile(path, run / path.name)
     # The source travels with the model, so that serving it never asks a package index for this package.
     with ZipFile(source, "w", ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as archive:
         for file in PACKAGE.rglob("*.py"):

@@ -104,8 +104,8 @@ class Tracker:
         for name in (storage.EDGES, storage.SUMMARY, "report.html", "checks.json"):
             if (folder / name).exists():
                 self.log_artifact(folder / name)
-        whole_run = (MANIFEST, storage.FINDINGS, storage.PREPARATION)
-        self._channel.send("model", paths=[(folder / name).absolute() for name in whole_run])
+        whole_run = [folder / MANIFEST, folder / storage.FINDINGS, *folder.glob("preparation.*")]
+        self._channel.send("model", paths=[path.absolute() for path in whole_run])
 
     def end(self, status: str) -> None:
         peaks = self._peaks or peak_memory()

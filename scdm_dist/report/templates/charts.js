@@ -16,7 +16,7 @@ function axis(values, logarithmic, whole, [from, to]) {
 }
 
 function drawChart(holder, chart) {
-  const [width, height] = [holder.clientWidth, 230];
+  const [width, height] = [holder.clientWidth, 260];
   const [left, right, top, bottom] = [50, width - 16, 26, height - 40];
   const half = chart.bar_width / 2;
   const xs = chart.series.flatMap((series) => series.x.flatMap((value) => [value - half, value + half]));

@@ -4,6 +4,7 @@ function setUpMap(canvas, { east, north, unit }) {
   const drawn = (edge) => east[edges.source[edge]] !== null && east[edges.target[edge]] !== null;
   const background = edgeIds.filter(drawn).slice(0, report.map_edges);
   const pen = canvas.getContext("2d");
+  const bend = 0.3;
   const view = { x: 0, y: 0, scale: 1 };
   let [width, height, drag, pending] = [0, 0, null, false];
   const at = (variable) => [
@@ -28,8 +29,10 @@ function setUpMap(canvas, { east, north, unit }) {
     for (const edge of some) {
       pen.strokeStyle = colourOf(signOf(edge));
       pen.beginPath();
-      pen.moveTo(...at(edges.source[edge]));
-      pen.lineTo(...at(edges.target[edge]));
+      // Bent to the right, which tells the two directions apart and lifts edges off their road.
+      const [[x0, y0], [x1, y1]] = [at(edges.source[edge]), at(edges.target[edge])];
+      pen.moveTo(x0, y0);
+      pen.quadraticCurveTo((x0 + x1) / 2 - bend * (y1 - y0), (y0 + y1) / 2 + bend * (x1 - x0), x1, y1);
       pen.stroke();
     }
     pen.globalAlpha = 1;
@@ -60,9 +63,9 @@ function setUpMap(canvas, { east, north, unit }) {
     scaleBar();
     if (east[chosen.variable] === null) return;
     [pen.lineWidth, pen.strokeStyle] = [2, colours.ink];
-    disc(chosen.variable, 9);
+    disc(chosen.variable, 8);
     pen.stroke();
-    lines([...causesOf[chosen.variable], ...effectsOf[chosen.variable]].filter(drawn), 3, 1);
+    lines([...causesOf[chosen.variable], ...effectsOf[chosen.variable]].filter(drawn), 2.5, 1);
   }
 
   function redraw() {

@@ -2,12 +2,12 @@
 function drawNeighbours() {
   const holder = byId("neighbours");
   const [width, height] = [holder.clientWidth, 376];
-  const boxWidth = Math.min(170, width * 0.21);
+  const boxWidth = Math.min(220, width * 0.25);
   const middle = height / 2 + 4;
 
-  const box = (variable, x, y, kind) => {
+  const box = (variable, x, y, kind, delay = "") => {
     const name = Array.from(names[variable]);
-    const room = Math.floor((boxWidth - 12) / 7.2);
+    const room = Math.max(3, Math.floor((boxWidth - 22 - 6 * delay.length) / 7.2));
     // The ends of a long name usually tell it from its neighbours.
     if (name.length > room) name.splice(room >> 1, name.length - room + 1, "…");
     return svg(
@@ -15,14 +15,15 @@ function drawNeighbours() {
       { class: `node ${kind}`, click: () => choose(variable) },
       svg("title", {}, names[variable]),
       svg("rect", { x: x - boxWidth / 2, y: y - 13, width: boxWidth, height: 26, rx: 13 }),
-      label(x, y, name.join("")),
+      delay ? label(x - boxWidth / 2 + 10, y, name.join(""), "start") : label(x, y, name.join("")),
+      svg("g", { class: "delay" }, label(x + boxWidth / 2 - 9, y, delay, "end")),
     );
   };
 
   const arrow = (edge, [x0, y0], [x1, y1]) => {
     const bend = (x0 + x1) / 2;
     const colour = colourOf(signOf(edge));
-    const thickness = 1.2 + 2.8 * (1 - edge / edgeIds.length);
+    const thickness = 1.2 + 2.3 * (1 - edge / edgeIds.length);
     const d = `M${x0},${y0} C${bend},${y0} ${bend},${y1} ${x1 - 8},${y1}`;
     return [
       svg("path", { d, fill: "none", stroke: colour, "stroke-width": thickness, opacity: 0.85 }),
@@ -42,11 +43,9 @@ function drawNeighbours() {
       const outer = [x - (outward * boxWidth) / 2, middle + 8 + offset * gap];
       const inner = [(width + outward * boxWidth) / 2, middle + 8 + (offset * 22) / shown.length];
       const delay = edges.lag_time?.[edge] ?? (edges.lag?.[edge] ? `lag ${edges.lag[edge]}` : "");
-      const above = offset <= 0 ? -11 : 12;
       return [
         ...(incoming ? arrow(edge, outer, inner) : arrow(edge, inner, outer)),
-        label(outer[0] - outward * 6, outer[1] + above, delay, incoming ? "start" : "end"),
-        box((incoming ? edges.source : edges.target)[edge], x, outer[1], incoming ? "cause" : "effect"),
+        box((incoming ? edges.source : edges.target)[edge], x, outer[1], incoming ? "cause" : "effect", delay),
       ];
     });
     return [label(x, 10, `${tally} ${noun}`), ...parts];
