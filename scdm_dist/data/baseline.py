@@ -166,12 +166,16 @@ def gain_so_far(residual: np.ndarray) -> np.ndarray:
     """A new subject's scale from its earlier rows, starting from the training subjects' typical one."""
     known = np.isfinite(residual)
     squares = np.where(known, residual, 0) ** 2
-    return np.sqrt((np.cumsum(squares, axis=0) - squares + 2) / (np.cumsum(known, axis=0) - known + 2))
+    return np.sqrt((_sum_so_far(squares) + 2) / (_sum_so_far(known) + 2))
+
+
+def _sum_so_far(values: np.ndarray) -> np.ndarray:
+    return np.pad(np.cumsum(values[:-1], axis=0), ((1, 0), (0, 0)))
 
 
 def _mean_so_far(values: np.ndarray) -> np.ndarray:
     """The mean of the rows before each, so that no forecast sees its own future. The first known row is its own."""
     known = np.isfinite(values)
     filled = np.where(known, values, 0)
-    earlier = np.cumsum(known, axis=0) - known
-    return np.where(earlier > 0, ratio(np.cumsum(filled, axis=0) - filled, earlier), filled)
+    earlier = _sum_so_far(known)
+    return np.where(earlier > 0, ratio(_sum_so_far(filled), earlier), filled)

@@ -160,7 +160,7 @@ def choose_clock(series: Series, resample: str | None) -> Clock:
     zone = None if times.tz is None else str(times.tz)
     if not resample and step > 27 * DAY and abs(step / MONTH - round(step / MONTH)) < 0.1:
         return Clock("months", round(step / MONTH) * MONTH, zone)
-    if step == DAY and len(times) >= 15 and times.dayofweek.max() < 5:
+    if step == DAY and len(times) >= 15 and times.day_of_week.max() < 5:
         return Clock("weekdays", DAY, zone, bool(resample))
     return Clock("stamps" if step % DAY else "days", step, zone, bool(resample))
 

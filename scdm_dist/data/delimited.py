@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import warnings
 from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
@@ -24,7 +25,7 @@ _STAMP = re.compile(
     r"\d[-/.:]\d+[-/.:]\d|\d:\d\d|\d{4}[-/]\d\d|\d[ -][A-Za-z]{3,9}[ -]\d|[A-Za-z]{3} \d+, \d{4}"
 )
 _UNIT = re.compile(r"[\[(].*[\])]|.*[/%°].*")
-_MISSING = ["", "NA", "N/A", "NaN", "nan", "NULL", "null", "#N/A"]
+_MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A"]
 
 Rows = list[list[str]]
 
@@ -46,7 +47,8 @@ def read_delimited(location: Location, settings: DataSettings) -> tuple[pd.DataF
     """The table, and notes on what was skipped. Columns are numbered when there is no header."""
     with io.TextIOWrapper(location.stream(), encoding=settings.encoding) as text:
         layout = _find_layout(list(islice(text, _SAMPLE_LINES)), settings)
-    with io.TextIOWrapper(location.stream(), encoding=settings.encoding) as text:
+    with io.TextIOWrapper(location.stream(), encoding=settings.encoding) as text, warnings.catch_warnings():
+        warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # mixed columns are converted afterwards
         for _ in range(layout.skip):
             next(text, None)
         frame = pd.read_csv(
@@ -58,7 +60,6 @@ def read_delimited(location: Location, settings: DataSettings) -> tuple[pd.DataF
             keep_default_na=False,
             na_values={i: [""] if i in layout.labels else _MISSING for i in range(layout.width)},
             skipinitialspace=True,
-            low_memory=False,
         )
     frame = _without_padding(frame, layout.names)
     if layout.names is not None:
@@ -142,19 +143,17 @@ def _first_values(rows: Rows) -> int:
     tail = [row for row in tail if len(row) == width]
     valued = [i for i in range(min(width, 100)) if sum(_is_value(row[i]) for row in tail) > len(tail) / 2]
     if not valued:
-        return next(i for i, row in enumerate(rows) if len(row) == width and any(row))
+        return 1 + next(i for i, row in enumerate(rows) if len(row) == width and any(row))
+    headed = False
     for i, row in enumerate(rows):
         cells = [row[j] for j in valued if j < len(row) and not is_blank(row[j])]
-        words = sum(not _is_value(cell) for cell in cells)
-        titled = bool(cells) and valued[0] == 0 and not is_blank(row[0]) and not _is_value(row[0])
-        if (
-            len(row) >= width - 1
-            and cells
-            and words < len(cells) / 2
-            and not titled
-            and len(row) > valued[-1]
-        ):
+        if not cells or len(row) < width - 1:
+            continue
+        # Unless a header came before, "time,101,102" is one. Otherwise its first cell is a stray word.
+        titled = not headed and valued[0] == 0 and not is_blank(row[0]) and not _is_value(row[0])
+        if sum(map(_is_value, cells)) > len(cells) / 2 and not titled:
             return i
+        headed = len(cells) == len(valued) and not any(map(_is_value, cells))
     return len(rows)
 
 

@@ -1,6 +1,7 @@
 """From a table of any shape to a `Series`."""
 
 import re
+import unicodedata
 from collections.abc import Hashable
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ from scdm_dist.data.ordering import in_time_order, pivot, restarts
 from scdm_dist.data.roles import column_named, find_keys, find_time, is_label_name, text_columns
 from scdm_dist.data.series import Series
 from scdm_dist.data.stamps import holds_dates, localise, parse_times
+from scdm_dist.data.tables import unguard
 from scdm_dist.data.wording import count, listing
 from scdm_dist.errors import InputError
 
@@ -39,7 +41,7 @@ def from_frame(frame: pd.DataFrame, settings: DataSettings) -> Series:
     if not keys.values:
         raise InputError(f"No column holds numbers: {listing(frame.columns)}. Check separator and decimal.")
     sequence, subjects = _codes(frame, keys.subject)
-    variable, names = _codes(frame, keys.variable)
+    variable, names = _with_one_spelling(*_codes(frame, keys.variable), notes)
     if keys.subject:
         notes.append(f"Each {' and '.join(map(str, keys.subject))} is a sequence of its own.")
     numbers = frame if len(keys.values) == frame.shape[1] else frame[keys.values]
@@ -99,7 +101,7 @@ def _with_keys_as_columns(frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.Index |
     defaults = (
         ["subject", "time"] if index.nlevels == 2 else ["time" if index.dtype.kind in "Mm" else "index"]
     )
-    levels = index.to_frame(index=False, allow_duplicates=True)
+    levels = index.set_names([None] * index.nlevels).to_frame(index=False)
     levels.columns = [name or defaults[i % len(defaults)] for i, name in enumerate(index.names)]
     levels = levels.rename(columns=lambda name: f"{name} (index)" if name in frame.columns else name)
     return pd.concat([levels, frame.reset_index(drop=True)], axis=1), None
@@ -194,8 +196,23 @@ def _codes(frame: pd.DataFrame, columns: list[Hashable]) -> tuple[np.ndarray, li
     return np.append(merged, -1)[codes], list(labels)
 
 
+def _with_one_spelling(codes: np.ndarray, names: list[str], notes: list[str]) -> tuple[np.ndarray, list[str]]:
+    """A name typed a few times in another case, or with a full stop, is the usual one."""
+    counts = np.bincount(codes[codes >= 0], minlength=len(names))
+    meant, usual = np.arange(len(names)), dict[str, int]()
+    for code in np.argsort(-counts, kind="stable"):
+        common = usual.setdefault(unicodedata.normalize("NFKC", names[code]).casefold().rstrip("."), code)
+        if counts[code] <= counts[common] / 10:
+            meant[code] = common
+    if not len(strays := np.flatnonzero(meant != np.arange(len(names)))):
+        return codes, names
+    notes.append(f"Took {listing(f'{names[code]} for {names[meant[code]]}' for code in strays)}.")
+    kept, renumbered = np.unique(meant, return_inverse=True)
+    return np.append(renumbered, -1)[codes], [names[code] for code in kept]
+
+
 def _label(cell: object) -> str:
-    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell).strip()
+    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else unguard(str(cell).strip())
 
 
 def _values(numbers: pd.DataFrame) -> np.ndarray:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from glob import glob
 from pathlib import Path, PurePosixPath
 from typing import Any
+from zipfile import BadZipFile
 
 import pyarrow as pa
 from pyarrow import fs
@@ -86,8 +87,6 @@ def locate(where: str | os.PathLike[str]) -> list[Location]:
 @contextmanager
 def blaming(name: str) -> Iterator[None]:
     """Turn whatever a format's library makes of a bad file into an error that names the file."""
-    from zipfile import BadZipFile
-
     try:
         yield
     except InputError as error:

@@ -83,14 +83,20 @@ def _parse(cell: str, decimal: str) -> float:
 def to_numbers(column: pd.Series, decimal: str | None) -> tuple[np.ndarray, list[str]] | None:
     """A text column's numbers and the cells that hold none, or None if it is mostly words."""
     codes, distinct = pd.factorize(column)
-    cells = [str(cell) for cell in distinct]
-    probe = [cell for cell in cells[:: max(1, len(cells) // 200)] if not is_blank(cell)]
+    cells = np.asarray(distinct, object)
+    probe = [str(cell) for cell in cells[:: max(1, len(cells) // 200)] if not is_blank(str(cell))]
     if len(probe) > 20 and sum(map(is_number, probe)) < len(probe) / 4:
         return None
-    mark = decimal or decimal_mark(cells)
-    numbers = np.array([*(_parse(cell, mark) for cell in cells), np.nan])
-    unreadable = np.isnan(numbers) & np.array([*(not is_blank(cell) for cell in cells), False])
+    mark = decimal or decimal_mark(probe)
+    numbers = np.full(len(cells) + 1, np.nan)  # the last is for empty cells, whose code is -1
+    unreadable = np.zeros(len(cells) + 1, bool)
+    if mark == ".":
+        numbers[:-1] = pd.to_numeric(cells, errors="coerce")
+    for code in np.flatnonzero(np.isnan(numbers[:-1])):
+        cell = cells[code]
+        numbers[code] = cell if isinstance(cell, float) else _parse(str(cell), mark)
+        unreadable[code] = np.isnan(numbers[code]) and not is_blank(str(cell))
     values, rows = numbers[codes], np.flatnonzero(unreadable[codes])
     if len(rows) > np.count_nonzero(~np.isnan(values)):
         return None
-    return values, [cells[code] for code in codes[rows]]
+    return values, [str(cells[code]) for code in codes[rows]]

@@ -33,7 +33,8 @@ def find_outages(values: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np
     every = ((leaping > runs / 2) | (fills_signed & (zeros >= 3 * runs) & (runs > 0))) & ~switches
     zero &= every
     # Where most zeros are real, as in a quiet night, a long run cut out of a busy stretch is still an outage.
-    mixed = ~(every | (zeros > 0.4 * rows))[column] & (smaller_leap > _CLEAR_LEAP) & (stop - start >= 4)
+    too_long_for_chance = (stop - start >= 4) & (rows * (zeros / rows)[column] ** (stop - start) < 1e-3)
+    mixed = ~(every | (zeros > 0.4 * rows))[column] & (smaller_leap > _CLEAR_LEAP) & too_long_for_chance
     for run in np.flatnonzero(mixed):
         zero[start[run] : stop[run], column[run]] = True
     return zero, every

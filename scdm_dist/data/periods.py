@@ -49,7 +49,7 @@ def find_cycles(block: Block, clock: Clock, grid: Grid, train: np.ndarray) -> li
     longest = train[slice(*piece)]
     for _ in range(_MOST_FOUND):
         for period in _locked_periods(block.take(longest)):
-            cycle = _cycle(f"cycle of {period:.5g} steps", period, 144 if period in _FAMILIAR else 16, found)
+            cycle = _cycle(f"cycle of {period:.4g} steps", period, 144 if period in _FAMILIAR else 16, found)
             if cycle.harmonics[:1] == (1,):
                 aligned = clock.dated or len(unshifted) == 1
                 if adopt([cycle], unshifted if aligned else _shifts(cycle, block, grid, longest)):

@@ -86,7 +86,7 @@ def find_time(frame: pd.DataFrame, settings: DataSettings) -> list[Hashable]:
 def _ticks_like_a_clock(column: pd.Series, repeats: bool) -> bool:
     """Whether numbers run one way or fill a lattice, as times do and measurements named "time" do not."""
     values = column.dropna().to_numpy(np.float64)
-    distinct = np.unique(values)
+    distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) < 2:
         return False
     moves = np.diff(values)
@@ -94,7 +94,9 @@ def _ticks_like_a_clock(column: pd.Series, repeats: bool) -> bool:
         return True
     steps = np.diff(distinct)
     on_lattice = np.isclose(steps, np.median(steps), rtol=1e-3).mean() > 0.5
-    return bool(on_lattice and (repeats or len(distinct) > 0.9 * len(values)))
+    evenly = len(distinct) >= 10 and counts.max() <= 1.5 * np.median(counts)
+    shared = repeats and (evenly or (moves >= 0).all())
+    return bool(on_lattice and (shared or len(distinct) > 0.9 * len(values)))
 
 
 def _counts_rows(column: pd.Series) -> bool:

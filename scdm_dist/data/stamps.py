@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from datetime import timezone
 
 import numpy as np
 import pandas as pd
@@ -19,9 +20,11 @@ _ZONES = (
 )
 _OFFSET = r"(?<=:\d\d)(\.\d+)?\s*(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
 _TIME_OF_DAY = re.compile(r"\d{1,3}:\d\d(:\d\d([.,]\d+)?)?(\s*[AaPp][Mm])?")
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_NAME = "|".join(f"{name}|{name[:3]}" for name in _MONTHS.split())
 _DATE = re.compile(
-    r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{4}[-/]\d\d$|\d{1,2}/\d{4}$|\d{4}-?Q\d$|\d{8}[T ]\d|"
-    r"(.*\W)?(\d+\W?)?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W+\d",
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?)(?![.\d])|\d{4}[-/]\d\d$|\d\d?/\d{4}$|"
+    rf"\d{{4}}-?Q\d$|\d{{8}}[T ]\d|(.*\W)?(\d+\W?)?({_MONTH_NAME}|sept)\W*\d",
     re.IGNORECASE,
 )
 _DAY_OR_MONTH_FIRST = re.compile(r"\d{1,2}([-/.])\d{1,2}[-/.]\d")
@@ -55,8 +58,7 @@ def parse_times(column: pd.Series, settings: DataSettings, notes: list[str]) -> 
     codes, distinct = pd.factorize(column)
     texts = pd.Index(distinct.astype(str)).str.strip()
     if holds_times_of_day(column):
-        stamps = _from_times_of_day(texts, codes)
-        return pd.DatetimeIndex(stamps)
+        return _from_times_of_day(texts, codes)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # pandas warns of each format that it has to guess
         stamps = _from_text(texts, settings.day_first, notes)
@@ -153,8 +155,6 @@ def _parse(texts: pd.Index, sample: str, day_first: bool) -> pd.DatetimeIndex:
 
 def _in_own_zone(stamps: pd.DatetimeIndex, wall: pd.DatetimeIndex) -> pd.DatetimeIndex:
     """Daily cycles follow the local clock, so find a zone that has the offsets that were written."""
-    from datetime import timezone
-
     offsets = (wall - stamps.tz_localize(None)).dropna().unique()
     if len(offsets) == 1:
         return stamps.tz_convert(timezone(offsets[0]))

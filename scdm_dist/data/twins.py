@@ -62,7 +62,7 @@ def _slope(kept: np.ndarray, copy: np.ndarray) -> float:
     slope = float(ratio(moves @ copied, moves @ moves))
     error = np.abs(copied - slope * moves)
     close = (
-        error @ error < 4e-3 * (copied @ copied)
-        and np.median(error) <= 0.06 * np.median(np.abs(copied)) + 1e-7
+        error @ error < 4e-4 * (copied @ copied)
+        and np.median(error) <= 0.02 * np.median(np.abs(copied)) + 1e-7
     )
     return slope if close else 0.0

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+
+from scdm_dist.config import Config
+from scdm_dist.data.limits import check_size
+from scdm_dist.data.panel import Panel
+from scdm_dist.errors import InputError
+from tests.data.systems import autoregressions, chain, prepared
+
+RANDOM = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    ("data", "settings", "message"),
+    [
+        (RANDOM.normal(size=(10, 1296)), {}, "Too few rows.*longer recording.*transpose"),
+        (chain()[["x0"]], {}, "one column.*Add variables"),
+        (chain()[:0], {}, "no values"),
+        (np.empty((0, 3)), {}, "empty"),
+        (chain().T, {}, "on its side"),
+        (autoregressions(0.6, variables=60).T, {}, "on its side"),
+        (chain(40), {"lag": 30}, "smaller lag"),
+        (chain(), {"lag": 10**6}, "past the limit"),
+        (np.broadcast_to(np.float32(0), (50, 300_000)), {}, "past the limit"),
+        (np.ones((100, 3)), {}, "Constant"),
+    ],
+)
+def test_hopeless_input_is_refused_with_a_remedy(data, settings, message):
+    with pytest.raises(InputError, match=message):
+        prepared(data, **settings)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        autoregressions(0.5, length=100, variables=3000),
+        RANDOM.normal(size=(100, 1000)) + RANDOM.normal(size=(100, 1)),
+        autoregressions(0.5, length=100, variables=1000).cumsum(axis=1),
+        RANDOM.normal(size=(46, 21, 100)),
+    ],
+)
+def test_wide_data_is_welcome(values):
+    assert len(prepared(values, lag=3)[0].targets) == values.shape[-1]
+
+
+def test_a_job_that_cannot_fit_is_refused_before_it_starts():
+    variables = np.arange(200_000)
+    panel = Panel(np.broadcast_to(np.float32(0), (30, 200_000)), np.array([0, 30]), variables, variables)
+    assert "1.4 GB" in check_size(panel, Config())
+    with pytest.raises(InputError, match="use preset screened"):
+        check_size(panel, Config(preset="paper"), workers=100_000)

@@ -1,0 +1,82 @@
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+
+from scdm_dist.config import Config
+from scdm_dist.errors import InputError
+from tests.data.systems import CHAIN_EDGES, chain, prepared
+
+BASE = chain(100)
+MATRIX = np.diag([1, 1, 0, 0], 1)
+TABLE = pd.DataFrame(sorted(CHAIN_EDGES), columns=["source", "target"])
+PLACES = pd.DataFrame(
+    {"ID": list(BASE)[::-1], "Lat": 60.0, "Lng": [-170, -179.9, 179.8, 172, 170], "Lanes": 3}
+)
+
+
+def sought(data=BASE, **settings):
+    panel, preparation = prepared(data, **settings)
+    target, source = np.nonzero(panel.permitted(panel.targets))
+    return {
+        (preparation.names[s], preparation.names[panel.targets[t]])
+        for s, t in zip(source, target, strict=True)
+    }
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        TABLE,
+        sorted(CHAIN_EDGES),
+        MATRIX,
+        pd.DataFrame(MATRIX, BASE.columns, BASE.columns),
+        nx.DiGraph(CHAIN_EDGES),
+    ],
+)
+def test_allowed_and_forbidden_edges_in_any_form(graph):
+    assert sought(allowed=graph) == CHAIN_EDGES
+    assert sought(forbidden=graph) == sought() - CHAIN_EDGES
+    config = Config(allowed=graph)
+    assert Config.model_validate_json(config.model_dump_json()) == config
+
+
+def test_covariates_and_targets():
+    assert sought(covariates="x3,x4", targets=["x1"]) == {("x0", "x1"), ("x2", "x1")}
+    assert prepared(BASE, covariates=["x3"])[0].covariates.tolist() == [3]
+
+
+def test_a_chosen_copy_stands_for_its_group():
+    assert {target for _, target in sought(BASE.assign(copy=2 * BASE.x0), targets=["copy"])} == {"copy"}
+
+
+def test_the_nearest_are_found_on_the_globe(tmp_path):
+    PLACES.to_csv(tmp_path / "meta.csv", index=False)
+    nearest = {("x1", "x0"), ("x0", "x1"), ("x3", "x2"), ("x2", "x3"), ("x3", "x4")}
+    for coordinates in (PLACES, PLACES.set_index("ID"), tmp_path / "meta.csv"):
+        assert sought(coordinates=coordinates, nearest=1) == nearest
+    assert sought(coordinates=PLACES, nearest=1, allowed=TABLE) == {("x0", "x1")}
+    assert sought(coordinates=PLACES, nearest=50) == sought()
+
+
+def test_integer_ids_join_text_names():
+    _, preparation = prepared(
+        BASE.set_axis(list("12345"), axis=1), coordinates=PLACES.assign(ID=[5, 4, 3, 2, 9])
+    )
+    np.testing.assert_array_equal(preparation.coordinates.longitude, [np.nan, 172, 179.8, -179.9, -170])
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"targets": ["y"]}, "targets names y"),
+        ({"allowed": [("x0", "y")]}, "names y"),
+        ({"targets": "x0", "covariates": "x0"}, "both"),
+        ({"nearest": 2}, "needs coordinates"),
+        ({"nearest": 2, "coordinates": PLACES[1:]}, "coordinates for x4"),
+        ({"coordinates": PLACES.assign(ID=list("abcde"))}, "names of the variables"),
+    ],
+)
+def test_knowledge_that_does_not_fit_the_data_is_refused(settings, message):
+    with pytest.raises(InputError, match=message):
+        prepared(BASE, **settings)
