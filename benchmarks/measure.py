@@ -62,8 +62,11 @@ def matmul_rate(device: str = "cpu", size: int = 2048) -> float:
     """Floating-point operations a second in a large float32 matrix product: the ceiling for any stage."""
     import torch
 
+    from scdm_dist.tensors import product
+
     matrix = torch.randn(size, size, device=device)
-    seconds, _ = timed(lambda: (matrix @ matrix)[0, 0].item(), repeats=4)
+    ways = (lambda: (matrix @ matrix)[0, 0].item(), lambda: product(matrix, matrix)[0, 0].item())
+    seconds = min(timed(way, repeats=4)[0] for way in ways)
     return 2 * size**3 / seconds
 
 
