@@ -8,8 +8,9 @@ import numpy as np
 
 from scdm_dist.config.data import DataSettings
 from scdm_dist.data.block import Block, Groups, ratio
-from scdm_dist.data.clock import Clock, Grid
+from scdm_dist.data.clock import Clock
 from scdm_dist.data.cycles import Cycle
+from scdm_dist.data.grid import Grid
 from scdm_dist.data.periods import find_cycles
 from scdm_dist.data.subjects import Differences, find_differences
 from scdm_dist.data.trends import TERMS, Trends, trend_basis

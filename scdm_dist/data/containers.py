@@ -13,6 +13,7 @@ from scdm_dist.data.wording import listing
 from scdm_dist.errors import InputError
 
 _SPLITS = ("X_train", "X_val", "X_test")
+_DATE_PARTS = ("year", "month", "week", "day", "hour", "date", "dt")
 _PARQUET_BLOCK_CELLS = 2**23
 
 
@@ -56,23 +57,26 @@ def _text(value: Any) -> str:
     return value.decode() if isinstance(value, bytes) else str(value)
 
 
-def read_parquet(files: list[Location], folder: Location | None = None) -> pd.DataFrame:
-    """One table from one file, or from the parts in `folder`."""
+def read_parquet_parts(folder: Location) -> pd.DataFrame:
+    """One table from its parts. A folder named like sensor=7 adds a column, unless it only repeats the date."""
+    import pyarrow.dataset as ds
+
+    paths = [file.path for file in folder.files()]
+    parts = ds.dataset(paths, filesystem=folder.system, partitioning="hive", partition_base_dir=folder.path)
+    stored = pa.unify_schemas(
+        [part.physical_schema for part in parts.get_fragments()], promote_options="permissive"
+    )
+    dated = any(pa.types.is_timestamp(field.type) or "time" in field.name.lower() for field in stored)
+    for field in parts.schema:
+        if field.name not in stored.names and not (dated and field.name.lower() in _DATE_PARTS):
+            stored = stored.append(field)
+    return parts.replace_schema(stored).to_table().to_pandas(self_destruct=True, date_as_object=False)
+
+
+def read_parquet(location: Location) -> pd.DataFrame:
     import pyarrow.parquet as pq
 
-    if folder is not None:
-        import pyarrow.dataset as ds
-
-        paths = [file.path for file in files]
-        parts = ds.dataset(
-            paths, filesystem=folder.system, partitioning="hive", partition_base_dir=folder.path
-        )
-        schema = pa.unify_schemas(
-            [parts.schema, *(part.physical_schema for part in parts.get_fragments())],
-            promote_options="permissive",
-        )
-        return parts.replace_schema(schema).to_table().to_pandas(self_destruct=True, date_as_object=False)
-    with files[0].system.open_input_file(files[0].path) as source:
+    with location.system.open_input_file(location.path) as source:
         file = pq.ParquetFile(source)
         schema, rows = file.schema_arrow, file.metadata.num_rows
         floats = [field.name for field in schema if pa.types.is_floating(field.type)]

@@ -37,6 +37,7 @@ def read_edges(graph: Any, names: Sequence[str] | None = None) -> pd.DataFrame:
 
     `graph` is an edge table, an adjacency matrix [source, target], a file of either, a list of pairs or a
     networkx graph. A matrix without labels takes `names` in order. Given `names`, any other name is refused.
+    `attrs["matrix"]` is set when the graph came as a matrix.
     """
     if isinstance(graph, str | os.PathLike):
         graph = read_graph_file(graph)
@@ -145,6 +146,8 @@ def _as_edges(frame: pd.DataFrame, names: Sequence[str] | None) -> pd.DataFrame:
     sources = targets if frame.index.astype(str).equals(numbered) else frame.index.astype(str)
     weights = np.nan_to_num(frame.to_numpy(np.float64))
     source, target = np.nonzero(weights)
-    return pd.DataFrame(
+    edges = pd.DataFrame(
         {"source": sources[source], "target": targets[target], "weight": weights[source, target]}
     )
+    edges.attrs["matrix"] = True
+    return edges

@@ -117,7 +117,8 @@ def _table_frame(table: Any, group: Any) -> pd.DataFrame:
             )
         for name, column in zip(names, cells.T, strict=True):
             columns[name] = _labels(np.ascontiguousarray(column), _attribute(table, f"{field}_dtype"))
-    zone = "UTC" if "tz" in (info := _literals(group, "info")) and "UTC" in info else ""
+    zone = "UTC" if "tz" in (info := _literals(group, "info")) else ""
     zone = next((each for each in info if isinstance(each, str) and "/" in each), zone)
     index = _labels(np.ascontiguousarray(records["index"]), _attribute(table, "index_kind"), zone)
-    return pd.DataFrame(columns).set_axis(index)
+    order = dict.fromkeys(name for name in _literals(group, "non_index_axes")[1:] if name in columns)
+    return pd.DataFrame(order | columns).set_axis(index)

@@ -13,6 +13,7 @@ from zipfile import BadZipFile
 import pyarrow as pa
 from pyarrow import fs
 
+from scdm_dist.credentials import without_credentials
 from scdm_dist.errors import InputError
 
 CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
@@ -71,7 +72,7 @@ class Location:
 def locate(where: str | os.PathLike[str]) -> list[Location]:
     """The file or folder at a path or URL, or the files that match a pattern."""
     text = os.fspath(where)
-    with blaming(re.sub(r"//[^/]*@", "//", text)):  # a URL may hold a password
+    with blaming(without_credentials(text)):
         if "://" in text:
             system, path = fs.FileSystem.from_uri(text)
         else:
@@ -97,7 +98,7 @@ def blaming(name: str) -> Iterator[None]:
             "Save it as CSV UTF-8, or set encoding, as in encoding=cp1252 or encoding=utf-16."
         ) from error
     except (OSError, ValueError, EOFError, LookupError, BadZipFile, pa.ArrowException) as error:
-        raise InputError(f"{name} cannot be read: {error}") from error
+        raise InputError(f"{name} cannot be read: {without_credentials(str(error))}") from error
 
 
 def _natural(path: str) -> str:

@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 
 from scdm_dist.data.baseline import Baseline, Sitting, Timing, expected, gain_so_far
-from scdm_dist.data.clock import Clock, Grid, choose_clock, make_grid
+from scdm_dist.data.clock import Clock, choose_clock
 from scdm_dist.data.columns import Columns
 from scdm_dist.data.cycles import Cycle
+from scdm_dist.data.grid import Grid, make_grid
 from scdm_dist.data.read import read
 from scdm_dist.data.series import Series
 from scdm_dist.data.wording import listing

@@ -11,8 +11,9 @@ import numpy as np
 from scdm_dist.config import Config
 from scdm_dist.data.baseline import Baseline, Remover
 from scdm_dist.data.block import Block, ratio
-from scdm_dist.data.clock import Grid, choose_clock, make_grid
+from scdm_dist.data.clock import choose_clock
 from scdm_dist.data.columns import Columns
+from scdm_dist.data.grid import Grid, make_grid
 from scdm_dist.data.limits import check_memory, check_shape, check_windows
 from scdm_dist.data.outages import find_outages
 from scdm_dist.data.panel import Panel

@@ -10,7 +10,7 @@ import pandas as pd
 from pydantic import ValidationError
 
 from scdm_dist.config.data import DataSettings
-from scdm_dist.data.containers import from_arrays, read_numpy, read_parquet
+from scdm_dist.data.containers import from_arrays, read_numpy, read_parquet, read_parquet_parts
 from scdm_dist.data.delimited import read_delimited
 from scdm_dist.data.frames import from_frame
 from scdm_dist.data.locations import HDF5, NUMPY, PARQUET, Location, blaming, locate
@@ -98,9 +98,9 @@ def _parts_of_one_table(files: list[Location], folder: Location) -> bool:
 def open_content(location: Location, settings: DataSettings) -> tuple[Series | pd.DataFrame, list[str]]:
     """What a file holds, with no column given a role yet, and notes on what was skipped."""
     if location.is_folder:
-        return read_parquet(location.files(), location), []
+        return read_parquet_parts(location), []
     if location.suffix in PARQUET:
-        return read_parquet([location]), []
+        return read_parquet(location), []
     if location.suffix in NUMPY:
         return read_numpy(location, settings.key), []
     if location.suffix in HDF5:
