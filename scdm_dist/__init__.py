@@ -11,7 +11,7 @@ _HOME_OF = {
     "InputError": "errors",
     "Run": "results.run",
     "attribute": "api.attribute",
-    "check_graph": "api.evaluate",
+    "check_graph": "api.check_graph",
     "choose_threshold": "api.evaluate",
     "evaluate": "api.evaluate",
     "fit": "api.fit",
@@ -23,6 +23,10 @@ _HOME_OF = {
     "summarise": "evaluation.scoring",
 }
 __all__ = list(_HOME_OF)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
 
 
 def __getattr__(name: str) -> Any:

@@ -62,7 +62,7 @@ def workspace(
 
 @contextmanager
 def _exit_on_sigterm() -> Iterator[None]:
-    """Unwind as for Ctrl-C, so that workers end and tracking is told. A caller's own handler is left alone."""
+    """Unwind as for Ctrl-C, so that workers end and tracking is told. A caller's own handler stays."""
     if (
         threading.current_thread() is not threading.main_thread()
         or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL

@@ -38,13 +38,26 @@ settings_options = _together(
         "--set", "assignments", multiple=True, metavar="NAME=VALUE", help="One setting. See `scdm settings`."
     ),
 )
+tracking_uri_option = click.option(
+    "--tracking-uri", metavar="URI", help="[default: MLFLOW_TRACKING_URI, else ./mlflow.db]"
+)
 tracking_options = _together(
     click.option("--track/--no-track", default=True, show_default=True, help="Log to MLflow."),
-    click.option("--tracking-uri", metavar="URI", help="[default: MLFLOW_TRACKING_URI, else ./mlflow.db]"),
+    tracking_uri_option,
     click.option(
         "--parent-run", metavar="ID", envvar="SCDM_PARENT_RUN", help="The MLflow run to nest under."
     ),
 )
+
+
+def tracking_target(track: bool, uri: str | None) -> bool | str:
+    """The `track` argument of a verb. Call it before heavy imports: MLflow starts loading beside them."""
+    if not track:
+        return False
+    from scdm_dist.tracking.tracker import head_start
+
+    click.get_current_context().with_resource(head_start(uri))
+    return uri or True
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

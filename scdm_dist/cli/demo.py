@@ -17,6 +17,8 @@ def command(
     out: str | None, workers: int, track: bool, tracking_uri: str | None, parent_run: str | None
 ) -> None:
     """Simulate a system, recover its graph, and score the result."""
+    tracking = common.tracking_target(track, tracking_uri)
+
     from scdm_dist.api.evaluate import evaluate
     from scdm_dist.api.fit import REPORT, fit
     from scdm_dist.simulators import simulate
@@ -24,7 +26,6 @@ def command(
     out = out or time.strftime("runs/demo-%Y%m%d-%H%M%S")
     click.echo(f"Simulating {VARIABLES} series with nonlinear, delayed links.", err=True)
     series, truth = simulate(SYSTEM, variables=VARIABLES, length=LENGTH, seed=0)
-    tracking = track and (tracking_uri or True)
     run = fit(
         series,
         LAG,
@@ -39,8 +40,7 @@ def command(
     edges["true"] = [bool(truth.loc[pair]) for pair in zip(edges["source"], edges["target"], strict=True)]
     scores = evaluate(run, truth)
     click.echo(common.edge_lines(edges, EDGES_SHOWN))
-    click.echo(
-        f"\nFound {edges['true'].sum()} of {truth.to_numpy().sum()} true edges, and {(~edges['true']).sum()} false."
-    )
+    found, existing = edges["true"].sum(), truth.to_numpy().sum()
+    click.echo(f"\nFound {found} of {existing} true edges, and {len(edges) - found} false.")
     click.echo(", ".join(f"{name.upper()} {scores[name]:.3f}" for name in ("auroc", "auprc", "f1")))
     click.echo(f"Report: {out}/{REPORT}" + ("\nMLflow: scdm ui" if track else ""))

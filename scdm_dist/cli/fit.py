@@ -34,6 +34,7 @@ def command(
 
     named = {name: value for name in ("lag", "preset", "seed") if (value := options.pop(name)) is not None}
     settings = build_config(config, **common.parse_assignments(assignments) | named)
+    tracking = common.tracking_target(track, tracking_uri)
 
     from scdm_dist.api.fit import REPORT, fit
 
@@ -41,7 +42,7 @@ def command(
         list(data),
         config=settings,
         report=True,
-        track=track and (tracking_uri or True),
+        track=tracking,
         progress=not quiet,
         **options,
     )

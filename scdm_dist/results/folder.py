@@ -52,7 +52,7 @@ def check_free(folder: Path, resume: bool) -> None:
         return
     if started and not finished:
         raise InputError(
-            f"{folder} holds an unfinished run. Finish it with --resume (resume=True), or choose another folder."
+            f"{folder} holds an unfinished run. Give --resume (resume=True), or choose another folder."
         )
     # A kill or a full disk may have left the checkpoint folder without its record.
     left_over = folder / CHECKPOINTS if not any((folder / CHECKPOINTS).glob("[!.]*")) else None
@@ -114,12 +114,14 @@ def _require_same(
     ]
     if changes:
         raise InputError(
-            f"Cannot resume {folder} with other settings: {', '.join(changes)}. Restore them, or choose another folder."
+            f"Cannot resume {folder} with other settings: {', '.join(changes)}. "
+            "Restore them, or choose another folder."
         )
     for name, digest in record["digests"].items():
         if digests.get(name) != digest:
             raise InputError(
-                f"Cannot resume {folder}: it was started on other {name}. Give the same, or choose another folder."
+                f"Cannot resume {folder}: it was started on other {name}. "
+                "Give the same, or choose another folder."
             )
 
 

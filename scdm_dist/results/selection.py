@@ -18,12 +18,25 @@ def by_false_discovery_rate(probabilities: np.ndarray, fdr: float) -> np.ndarray
 
 
 def outlier_threshold(scores: np.ndarray) -> float:
-    """For scores without probabilities: most pairs are not edges, so an edge is far above the bulk."""
-    scores = scores[~np.isnan(scores)]
-    if not len(scores):
+    """For scores without probabilities. An edge is far above the bulk, and in the upper of two classes.
+
+    The first test gives an empty graph when nothing stands out. The second matters once a penalty has
+    pressed the bulk to zero, so that any weak score is far above it.
+    """
+    scores = scores[np.isfinite(scores)]
+    if not len(scores) or scores.min() == scores.max():
         return np.inf
     median = np.median(scores)
-    return float(median + SPREADS_ABOVE_MEDIAN * MAD_TO_DEVIATION * np.median(np.abs(scores - median)))
+    fence = median + SPREADS_ABOVE_MEDIAN * MAD_TO_DEVIATION * np.median(np.abs(scores - median))
+    return max(float(fence), _otsu_threshold(scores.clip(min=0)))
+
+
+def _otsu_threshold(values: np.ndarray) -> float:
+    """The cut that leaves the most variance between the two sides."""
+    counts, cuts = np.histogram(values, 256, (0.0, float(values.max()) or 1.0))
+    below, mass = np.cumsum(counts, dtype=float), np.cumsum(counts * cuts[:-1].astype(float))
+    between = (mass[-1] * below - mass * below[-1]) ** 2 / np.maximum(below * (below[-1] - below), 1)
+    return float(cuts[1:][between.argmax()])
 
 
 def strongest_first(scores: np.ndarray, chosen: np.ndarray, top_k: int | None) -> np.ndarray:
