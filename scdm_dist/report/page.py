@@ -28,7 +28,7 @@ def write_report(
     attributions: Attributions | None = None,
     root_causes: RootCauses | None = None,
 ) -> Path:
-    """Write the report of `run` to `path`. What is not given is taken from the run's folder if it is there."""
+    """Write the report of `run` to `path`. What is not given is looked for in the run's folder."""
     overview = Overview(run)
     numbers = _numbers(overview)
     template = _templates().get_template("report.html")

@@ -10,6 +10,7 @@ from pathlib import Path
 from mlflow import MlflowClient, MlflowException
 from mlflow.entities import Dataset, DatasetInput, LoggedModelOutput, Metric, Param
 from mlflow.entities import Run as StoredRun
+from mlflow.models import Model
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 
 from scdm_dist.files import atomic_path
@@ -100,10 +101,11 @@ class Recorder:
         """Log the files of a saved run as the model `model`."""
         if self._run.outputs and self._run.outputs.model_outputs:
             return
-        with tempfile.TemporaryDirectory() as scratch:
-            folder = save_model([Path(path) for path in paths], Path(scratch))
-            logged = self._client.create_logged_model(self._run.info.experiment_id, "model", self.run_id)
-            self._client.log_model_artifacts(logged.model_id, str(folder))
+        logged = self._client.create_logged_model(self._run.info.experiment_id, "model", self.run_id)
+        model = Model(logged.artifact_location, self.run_id, model_id=logged.model_id)
+        with tempfile.TemporaryDirectory() as folder:
+            save_model(model, [Path(path) for path in paths], Path(folder))
+            self._client.log_model_artifacts(logged.model_id, folder)
         self._client.finalize_logged_model(logged.model_id, "READY")
         self._client.log_outputs(self.run_id, [LoggedModelOutput(logged.model_id, step=0)])
 

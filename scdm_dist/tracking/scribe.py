@@ -63,7 +63,9 @@ class Scribe:
         with suppress(json.JSONDecodeError):  # a killed fit may leave half a line
             for action, arguments in map(json.loads, requests):
                 self._backlog.append((action, arguments))
-                self._ended = action == "end"
+                if action == "end":  # the pipe itself stays open if the fit has forked
+                    self._ended = True
+                    break
                 if action != "metrics":
                     self._urgent.set()
         if not self._ended:

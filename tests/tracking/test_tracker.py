@@ -1,8 +1,10 @@
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import mlflow
@@ -14,7 +16,7 @@ from hypothesis import strategies as st
 from scdm_dist.credentials import without_credentials
 from scdm_dist.execution.events import Measured, Recovered, StageFinished
 from scdm_dist.tracking.address import tracking_uri
-from scdm_dist.tracking.tracker import TrackingWarning, track
+from scdm_dist.tracking.tracker import TrackingWarning, head_start, track
 from tests.tracking.stores import curve, runs_in
 
 pytestmark = pytest.mark.filterwarnings("error::scdm_dist.tracking.tracker.TrackingWarning")
@@ -125,6 +127,28 @@ def test_a_failing_server_costs_a_warning_without_its_password(server):
     assert "hunter2" not in str(caught[0].message)
 
 
+def test_what_an_outage_held_back_arrives_when_the_store_returns(uri):
+    Path("store").write_text("a file where the store's folder should be")
+    with track(uri, "a", {}) as tracker:
+        tracker(Measured(1, {"train_loss": 1.0}))
+        assert tracker.run_id is None
+        Path("store").unlink()
+        while tracker.problem:
+            time.sleep(0.05)
+    assert curve(uri, tracker.run_id, "train_loss") == [(1, 1.0)]
+
+
+def test_a_head_start_stores_nothing_and_leaves_no_process(uri):
+    before = psutil.Process().children()
+    with head_start(uri):
+        pass
+    assert not Path("store").exists()
+    with head_start(uri), track(uri, "a", {}):
+        assert len(psutil.Process().children()) == len(before) + 1
+    assert psutil.Process().children() == before
+    assert runs_in(uri)[0].info.status == "FINISHED"
+
+
 def test_one_refused_request_does_not_stop_the_rest(uri):
     with pytest.warns(TrackingWarning, match="absent"), track(uri, "a", {}) as tracker:
         tracker.log_artifact("absent.txt")
@@ -146,3 +170,17 @@ def test_an_argument_comes_before_the_environment(monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///theirs.db")
     assert tracking_uri("sqlite:///mine.db") == "sqlite:///mine.db"
     assert tracking_uri() == "sqlite:///theirs.db"
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="strace is not installed")
+def test_local_tracking_contacts_nothing_outside_tests_either(uri):
+    script = (
+        "import sys; from scdm_dist.tracking.tracker import track\nwith track(sys.argv[1], 'a', {}): pass"
+    )
+    tracer = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,sendto,execve", "-o", "calls"]
+    # MLflow switches its telemetry off by itself when it sees pytest's or CI's variables.
+    subprocess.run([*tracer, sys.executable, "-c", script, uri], env={"PATH": os.environ["PATH"]}, check=True)
+    assert runs_in(uri)[0].info.status == "FINISHED"
+    calls = Path("calls").read_text()
+    assert "scdm_dist.tracking.scribe" in calls
+    assert "AF_INET" not in calls
