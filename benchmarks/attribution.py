@@ -75,7 +75,7 @@ def speed(options):
             | {"target": f"{'<=' if most else '>='} {target}", "verdict": verdict(ratio, target, most)}
             for name, ours, other, ratio, target, most in rows
         ),
-        note=f"An MLP with two layers of 256; {PARENTS} parents a feature. The dense time is one input's, scaled.",
+        note=f"MLP with two layers of 256; {PARENTS} parents each. The dense time is one input's, scaled.",
     )
 
 
@@ -105,7 +105,7 @@ def memory(options):
     print_table(
         f"One window of 12 x {sensors:,}, {STEPS} steps, all hops",
         [row | {"target": "<= 1", "verdict": verdict(peak, 1, at_most=True)}],
-        note="The peak of the whole process, imports included. Each sensor has 8 parents and 12 lags of its own.",
+        note="The whole process, imports included. Each sensor has 8 parents and 12 lags of its own.",
     )
 
 

@@ -24,6 +24,7 @@ from scdm_dist.attribution.request import check_result_fits, choose_outputs, job
 from scdm_dist.attribution.settings import AttributionSettings, checked_settings
 from scdm_dist.data.read import read
 from scdm_dist.errors import InputError
+from scdm_dist.execution.devices import choose_device
 from scdm_dist.execution.events import Listener
 from scdm_dist.results.run import Run
 
@@ -139,8 +140,18 @@ def attribute_windows(
             else replace(inputs, values=usual)
         )
 
-    job = Job(explained, None, inputs, baselines, settings, torch.device("cpu"))
-    wanted, index = list(targets) or None, aligned.index[inputs.ends]
+    job = Job(
+        explained,
+        None,
+        inputs,
+        baselines,
+        settings,
+        choose_device(None if model is None and not batch.device else "cpu"),
+    )
+    wanted, index = (
+        list(targets) or None,
+        aligned.index[inputs.ends] if aligned.index.is_unique else pd.Index(inputs.ends),
+    )
     if len(choose_outputs(job, wanted, index, run.names).outputs) > MOST_UNNAMED_OUTPUTS and not targets:
         raise InputError(
             f"The model has {len(job.outputs):,} outputs. Choose which to explain with --target."
@@ -176,7 +187,7 @@ def _as_surrogate(surrogate: Any) -> Any:
         return load_surrogate(surrogate)
     if not (surrogate is None or callable(surrogate)):
         raise InputError(
-            f"A {type(surrogate).__name__} is not a surrogate. From a graph, make one with fit_surrogate(data, graph)."
+            f"A {type(surrogate).__name__} is not a surrogate. Make one with fit_surrogate(data, graph)."
         )
     return surrogate
 

@@ -153,7 +153,7 @@ def _from_run(data: Any, run: Run, lag: int | None) -> Regression:
 
 
 def _prepared(values: np.ndarray, bounds: np.ndarray, terms: Terms, preparation: Preparation) -> Regression:
-    """Without cycles and trends, which would pass for effects. Only a line has one slope wherever they are."""
+    """Without cycles and trends, which would pass for effects. Only a line's slope is the same with them."""
     straight = preparation.drifting[terms.edges.source]
     terms = terms._replace(curved=terms.curved & ~straight)
     return Regression(values * preparation.scale + preparation.center, bounds, terms, preparation.names)

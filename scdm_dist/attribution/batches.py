@@ -21,13 +21,14 @@ TABLE_VERSION = {"scdm_attribution_version": "1"}
 
 
 def explain(job: Job, labels: Labels, workspace: Workspace, out: Path | None) -> Iterator[Effects]:
-    """The effects of each block in turn. `out` appears once the last has been taken."""
+    """The effects of each block in turn. `out` grows among the checkpoints, and appears after the last."""
     for note in labels.notes:
         workspace.emit(Noted(note))
     blocks = job.blocks()
     workspace.pool.share("attribution", job)
+    scratch = workspace.checkpoints and workspace.checkpoints / "effects.parquet"
     with ExitStack() as stack:
-        scratch, writer = out and stack.enter_context(atomic_path(out)), None
+        writer = None
         for index, arrays in enumerate(workspace.map_blocks("attribute", explain_block, blocks)):
             effects = Effects(
                 arrays, replace(labels, inputs=labels.inputs[blocks[index].start : blocks[index].stop])
@@ -39,6 +40,9 @@ def explain(job: Job, labels: Labels, workspace: Workspace, out: Path | None) ->
                 writer.write_table(table, row_group_size=len(table))  # keeps each input in one group
             yield effects
     workspace.pool.share("attribution", None)
+    if out and scratch:
+        with atomic_path(out) as whole:
+            scratch.replace(whole)
 
 
 def identity(job: Job) -> Iterator[Any]:

@@ -63,10 +63,7 @@ def fit_additive(
     seed: int = 0,
 ) -> AdditiveSurrogate:
     """Fit on `values` [row, variable]. R^2 comes from a fifth of the rows, which then join the final fit."""
-    mean, scale = moments(values)
-    z = np.subtract(values.T, mean[:, None], order="C")
-    z /= scale[:, None]
-    knots = _knots(z)
+    z, mean, scale, knots = _standardised(values)
     basis = SplineBasis(torch.tensor(mean), torch.tensor(scale), torch.tensor(knots))
     surrogate = AdditiveSurrogate(terms.edges, basis, names).double()
 
@@ -84,6 +81,18 @@ def fit_additive(
         surrogate.held_out_r2[targets] = fitted["r2"]
     workspace.pool.share("surrogate", None)
     return surrogate.requires_grad_(False).eval()
+
+
+def _standardised(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """z [variable, row], mean, scale and knots. A few variables at a time, so that z is the only copy."""
+    z = np.empty(values.shape[::-1])
+    mean, scale, knots = np.empty(len(z)), np.empty(len(z)), np.empty((BENDS + 1, len(z)))
+    for first in range(0, len(z), 64):
+        some = slice(first, first + 64)
+        mean[some], scale[some] = moments(values[:, some])
+        z[some] = ((values[:, some] - mean[some]) / scale[some]).T
+        knots[:, some] = _knots(z[some])
+    return z, mean, scale, knots
 
 
 def _knots(z: np.ndarray) -> np.ndarray:

@@ -72,7 +72,8 @@ class Job:
         return self._built[device]
 
     def build(self, worker: Worker) -> "Explainer":
-        return self.on(worker.device if isinstance(self.model, nn.Module) else self.home)
+        movable = isinstance(self.model, nn.Module) and isinstance(self.surrogate, nn.Module | None)
+        return self.on(worker.device if movable else self.home)
 
     @property
     def paths_per_input(self) -> int:

@@ -26,10 +26,14 @@ SAMPLE_INPUTS = "data/sample_inputs/model.pt"
 class ExportedModel(nn.Module):
     """An exported program that takes any batch size, and reaches workers as the bytes it was read from."""
 
-    def __init__(self, archive: bytes) -> None:
+    def __init__(self, archive: bytes, device: torch.device | None = None) -> None:
+        from torch.export.passes import move_to_device_pass
+
         super().__init__()
         self.archive = archive
         program = torch.export.load(io.BytesIO(archive))
+        if device:  # `to` would miss the devices that are written into the graph
+            program = move_to_device_pass(program, device)
         names = program.graph_signature.user_inputs
         examples = [node.meta["val"] for node in program.graph.nodes if node.name in names]
         if len(names) != 1 or not isinstance(examples[0], Tensor):

@@ -9,7 +9,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import saved_tensors_hooks
 
+from scdm_dist.attribution.exported import ExportedModel
 from scdm_dist.errors import InputError
 
 
@@ -26,6 +28,8 @@ def moved_to(function: Any, device: torch.device) -> Any:
     weight = first_weight(function)
     if weight is None or weight.device == torch.empty(0, device=device).device:
         return function
+    if isinstance(function, ExportedModel):
+        return ExportedModel(function.archive, device)
     return copy.deepcopy(function).to(device)
 
 
@@ -110,9 +114,9 @@ class Probed:
             return tensor.detach()
 
         with self.evaluating(), nn.modules.module.register_module_forward_pre_hook(meet):
-            with torch.no_grad():
-                twice = self(sample[[0, 0]])
-            with torch.enable_grad(), _counting(keep):
+            with torch.enable_grad():
+                twice = self(sample[[0, 0]].requires_grad_()).detach()
+            with torch.enable_grad(), saved_tensors_hooks(keep, lambda tensor: tensor):
                 output = self(sample.clone().requires_grad_())
         self.differentiable = output.requires_grad
         output = output.detach()
@@ -124,7 +128,3 @@ class Probed:
             )
         # The backward pass needs about as much again as the forward pass keeps.
         return output, (2 * sum(kept.values()) + output.nbytes) // len(sample)
-
-
-def _counting(keep: Callable[[Tensor], Tensor]) -> torch.autograd.graph.saved_tensors_hooks:
-    return torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor)

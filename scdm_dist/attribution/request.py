@@ -52,11 +52,14 @@ def choose_outputs(
     """Try the job's model, set which of its outputs to explain, and label the result."""
     model = job.on(job.home).model
     count = model.output.shape[1]
-    known = tuple(names) if count == len(names) > 1 else tuple(map(str, range(count)))
     if isinstance(target, torch.Tensor | np.ndarray | pd.Index):
         target = target.tolist()
     several = isinstance(target, list | range) or (target is None and count > 1)
     wanted = range(count) if target is None else target if several else [target]
+    by_variable = count == len(names) > 1 and (
+        len(job.inputs.shape) == 3 or any(one in names for one in wanted)
+    )
+    known = tuple(names) if by_variable else tuple(map(str, range(count)))
     job.outputs = [_flat_position(one, known, model) for one in wanted]
     if not job.outputs or len(set(job.outputs)) < len(job.outputs):
         raise InputError(
@@ -82,7 +85,7 @@ def _flat_position(target: Any, known: tuple[str, ...], model: Probed) -> int:
         return int(np.arange(len(known)).reshape(model.shape or -1)[target].item())
     except (IndexError, ValueError) as error:
         raise InputError(
-            f"The target {target} is no single position in an output shaped {list(model.shape or [len(known)])}. "
+            f"The target {target} is no single position in an output shaped {model.shape or len(known)}. "
             "For several outputs, give a list."
         ) from error
 
@@ -133,5 +136,5 @@ def _poor_fit(surrogate: Any, names: Sequence[str]) -> tuple[str, ...]:
         return ()
     return (
         f"The surrogate hardly predicts {listing([names[i] for i in poor])} (held-out R^2 below {POOR_FIT}). "
-        "For these the result is close to plain integrated gradients: they pass little credit to their parents.",
+        "For these the result is close to plain integrated gradients: their parents get little credit.",
     )

@@ -42,7 +42,10 @@ def saved_blocks(out: Path | None, identity: Callable[[], Iterable[Any]]) -> Ite
     try:
         yield folder
     except InputError:
-        shutil.rmtree(folder)  # the same request would fail again, and the folder would block a corrected one
+        if not any(
+            folder.rglob("*.safetensors")
+        ):  # nothing to resume, and it would block a corrected request
+            shutil.rmtree(folder)
         raise
     shutil.rmtree(folder)
 

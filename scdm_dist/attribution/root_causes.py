@@ -72,7 +72,7 @@ def rank_root_causes(
     reach = max(10, 2 * forecaster.window)
     watched = slice(max(first, start - 1), row + 1)
     causes = _with_unmodelled(causes, _first_moves(values, preparation, watched), reach, names).head(top)
-    scale = float(preparation.scale[column])
+    scale = float(np.broadcast_to(aligned.scale, values.shape)[row, column])
     causes = causes.assign(
         variable=[names[variable] for variable in causes["variable"]],
         time=aligned.index[causes["time"].to_numpy(int)],

@@ -93,7 +93,7 @@ class _WholeJacobian(_Layout):
                 return total
         raise InputError(
             "Credit passed back through the surrogate does not die out: it has a cycle, or a derivative "
-            "that is not finite. Let each feature depend only on its parents in a DAG, or give `hops` a number."
+            "that is not finite. Let features depend only on parents in a DAG, or give `hops` a number."
         )
 
 

@@ -56,6 +56,8 @@ def command(
     **options: Any,
 ) -> None:
     """Explain a model's prediction from each window of DATA, along the graph of RUN."""
+    tracking = common.tracking_target(track, tracking_uri)
+
     from scdm_dist.api.attribute import attribute_windows
     from scdm_dist.api.batch import Batch
     from scdm_dist.attribution.settings import AttributionSettings, checked_settings
@@ -64,7 +66,7 @@ def command(
     settings = checked_settings(**{name: options.pop(name) for name in AttributionSettings.model_fields})
     where = {name: options.pop(name) for name in ("resume", "workers", "address", "device", "parent_run")}
     run, out = load(run_folder), out or run_folder / "attributions.parquet"
-    batch = Batch(out, progress=not quiet, track=track and (tracking_uri or True), **where)
+    batch = Batch(out, progress=not quiet, track=tracking, **where)
     summary = attribute_windows(run, list(data), batch, settings, **options)
     click.echo(
         summary.head(VARIABLES_SHOWN).reset_index().to_string(index=False, float_format="{:.3g}".format)

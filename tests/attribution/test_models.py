@@ -86,7 +86,7 @@ def test_tables_carry_names_and_match_columns_by_name():
     ]
     assert_allclose(table.groupby("input")["total"].sum(), inputs["007"] - data["007"].mean())
     assert_allclose(effects.summary()["total"][names], np.abs(effects.total).mean(0))
-    with pytest.raises(sd.InputError, match="Only in the graph: 007. Only in the table: seven"):
+    with pytest.raises(sd.InputError, match=r"Only in the graph: 007\. Only in the table: seven"):
         sd.attribute(lambda x: x, inputs.rename(columns={"007": "seven"}), surrogate, target=0)
 
 
