@@ -6,6 +6,7 @@ from typing import Any
 from unittest import mock
 
 from ray._private.node import Node
+from ray._private.state import GlobalState
 from ray.cluster_utils import Cluster
 
 from scdm_dist.cluster.embedded import environment, private_network
@@ -44,3 +45,9 @@ def local_cluster(*nodes: dict[str, Any], job_api: bool = False) -> Iterator[Clu
         for node in nodes[1:]:
             cluster.add_node(**node)
         yield cluster
+
+
+def actor_processes(state: GlobalState, kind: str) -> list[int]:
+    """The process IDs of the cluster's live actors of the class named `kind`."""
+    actors = state.actor_table(None, actor_state_name="ALIVE").values()
+    return [actor["Pid"] for actor in actors if actor["ActorClassName"] == kind]

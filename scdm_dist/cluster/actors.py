@@ -67,12 +67,16 @@ class RemoteServer:
     def call(self, method: str, *args: Any) -> Any:
         started = time.perf_counter()
         try:
-            return fetch(self.actor.call.remote(self.generation, method, args))
+            return fetch(self.actor.call.remote((self.generation, method, args)))
         except LostError as loss:
             raise ServerLostError(f"The parameter server was lost: {loss}") from loss
         finally:
             self.seconds += time.perf_counter() - started
             self.calls += 1
+
+
+Order = tuple[Any, dict[str, ray.ObjectRef | None], RemoteServer | None]
+"""A block, with the shared values and the server that are new to the worker. Ray charges per argument."""
 
 
 class WorkerActor:
@@ -85,14 +89,8 @@ class WorkerActor:
     def seat(self) -> Seat:
         return Seat(ray.get_runtime_context().get_node_id(), self._gpus, self._worker.device.type)
 
-    def run(
-        self,
-        work: Callable[[Worker, Any], Any],
-        block: Any,
-        shared: dict[str, ray.ObjectRef | None],
-        server: RemoteServer | None,
-    ) -> tuple[Any, Usage]:
-        """Take in the shared values and the server that are new since the last call, then do the work."""
+    def run(self, work: Callable[[Worker, Any], Any], order: Order) -> tuple[Any, Usage]:
+        block, shared, server = order
         started = time.perf_counter()
         if server:
             self._server = self._worker.server = server
@@ -119,7 +117,8 @@ class ServerActor:
         self._generation, self._served = generation, None
         self._served = build(self._device) if build else None
 
-    def call(self, generation: int, method: str, args: tuple[Any, ...]) -> Any:
+    def call(self, request: tuple[int, str, tuple[Any, ...]]) -> Any:
+        generation, method, args = request
         if generation != self._generation:
             raise ServerLostError("This parameter server has been replaced.")
         return getattr(self._served, method)(*args)

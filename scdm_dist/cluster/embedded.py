@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from types import FrameType
 from typing import Any
 from unittest import mock
 
@@ -93,7 +94,8 @@ def driver(**options: Any) -> Iterator[None]:
         try:
             with _sigterm_kept():
                 ray.init(log_to_driver=False, logging_level="ERROR", **options)
-            yield
+            with _sigterm_heard():
+                yield
         finally:
             with _sigterm_kept():
                 ray.shutdown(wait_for_processes=True)
@@ -107,6 +109,29 @@ def _sigterm_kept() -> Iterator[None]:
     finally:
         if handler is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, handler)
+
+
+@contextmanager
+def _sigterm_heard() -> Iterator[None]:
+    """Raise what the SIGTERM handler raised. Inside a wait, Ray swaps that for `SystemExit(1)`."""
+    handler = signal.getsignal(signal.SIGTERM)
+    raised: list[BaseException] = []
+
+    def remembering(number: int, frame: FrameType | None) -> None:
+        assert callable(handler)
+        try:
+            handler(number, frame)
+        except BaseException as error:
+            raised.append(error)
+            raise
+
+    with _sigterm_kept():
+        if callable(handler) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, remembering)
+        try:
+            yield
+        except SystemExit as stop:
+            raise (raised[-1] if raised else stop) from None
 
 
 def _reload_token() -> None:

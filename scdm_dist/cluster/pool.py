@@ -15,7 +15,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from scdm_dist.cluster.actors import LostError, RemoteServer, Seat, ServerActor, WorkerActor, fetch
 from scdm_dist.cluster.metrics import Metrics
 from scdm_dist.cluster.placement import Placement
-from scdm_dist.errors import InputError, RunError
+from scdm_dist.errors import RunError
 from scdm_dist.execution.events import Listener, Noted, Recovered
 from scdm_dist.execution.pool import Block, Result, Server, Worker
 
@@ -153,7 +153,7 @@ class RayPool:
         server = None if member.server is self._server else self._server
         member.holds.update(news)
         member.server = self._server
-        return member.actor.run.remote(work, block, news, server)
+        return member.actor.run.remote(work, (block, news, server))
 
     def _seated(self) -> list[Member]:
         return [member for member in self.members if member.seat]
@@ -190,7 +190,7 @@ class RayPool:
         if seat.gpus and seat.device != "cuda":
             problem = f"Worker {member.rank} was given GPU {seat.gpus}, which its PyTorch cannot use"
             if self._placement.needs_cuda:
-                raise InputError(f"{problem}. Install a CUDA build of PyTorch there, or leave device out.")
+                raise RunError(f"{problem}. Install a CUDA build of PyTorch there, or leave device out.")
             self._notify(Noted(f"{problem}: it runs on the CPU."))
 
     def _replace(self, member: Member, loss: LostError) -> None:

@@ -1,12 +1,15 @@
-"""Run as a script: use an embedded Ray, and print as JSON what it did to this process."""
+"""Run as a script: use an embedded Ray until SIGTERM, and print as JSON what it did to this process."""
 
 import json
 import os
 import signal
 import subprocess
 import sys
+import threading
+import time
 
 import psutil
+import pytest
 import ray  # A user may well have imported it first.
 from ray._private import ray_constants
 
@@ -27,16 +30,18 @@ def admits(token):
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(77))
     before = host_state()
-    with ray_pool(1, None, "cpu", print) as pool:
+    with pytest.raises(SystemExit) as ending, ray_pool(1, None, "cpu", print) as pool:
         facts = {
             "results": list(pool.map(lambda worker, block: block * 2, range(3))),
-            "handlers_kept_meanwhile": host_state()[1] == before[1],
             "admits_own_token": admits(os.environ["RAY_AUTH_TOKEN"]),
             "admits_other_token": admits("another"),
         }
         scratch, started = os.environ["RAY_TMPDIR"], psutil.Process().children(recursive=True)
+        threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGTERM)).start()
+        list(pool.map(lambda worker, seconds: time.sleep(seconds), [300]))
+    facts["exit_code"] = ending.value.code
     facts["host_restored"] = host_state() == before
     facts["left_running"] = [process.pid for process in psutil.wait_procs(started, timeout=60)[1]]
     facts["scratch_left"] = os.access(scratch, os.F_OK)

@@ -61,9 +61,9 @@ def test_it_needs_its_token(watched):
     assert not facts["admits_other_token"]
 
 
-def test_it_leaves_nothing_behind(watched):
+def test_sigterm_reaches_the_callers_handler_and_leaves_nothing_behind(watched):
     facts, home, _ = watched
-    assert facts["handlers_kept_meanwhile"]
+    assert facts["exit_code"] == 77
     assert facts["host_restored"]
     assert facts["left_running"] == []
     assert not facts["scratch_left"]

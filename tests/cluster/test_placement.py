@@ -5,14 +5,18 @@ from collections import Counter
 import pytest
 import ray
 import torch
+from ray._raylet import GCS_AUTOSCALER_CLUSTER_CONFIG_KEY, GCS_AUTOSCALER_STATE_NAMESPACE
+from ray.core.generated.autoscaler_pb2 import ClusterConfig
+from ray.experimental import internal_kv
 
 from benchmarks.local_cluster import local_cluster
 from scdm_dist.cluster import placement
 from scdm_dist.cluster.connect import ray_pool
 from scdm_dist.cluster.embedded import driver
-from scdm_dist.errors import InputError
+from scdm_dist.errors import InputError, RunError
 from scdm_dist.execution.events import Noted, Recovered
-from tests.cluster.work import whereabouts
+from scdm_dist.execution.pool import ServerLostError
+from tests.cluster.work import Tally, report, whereabouts
 
 pytestmark = [
     pytest.mark.ray,
@@ -33,11 +37,19 @@ def test_more_workers_than_the_cluster_has_room_for_are_refused(cluster, workers
         pass
 
 
-def test_a_cluster_that_can_grow_gets_time_to(cluster, monkeypatch):
-    monkeypatch.setattr(placement, "_autoscaling_ceiling", lambda: {"CPU": 64, "GPU": 8})
-    assert placement.on_cluster(8, None).patience == placement.GROWTH_SECONDS
-    with pytest.raises(InputError, match="the cluster has 8"):
-        placement.on_cluster(9, None)
+def test_a_cluster_that_can_grow_starts_with_the_workers_it_has(cluster):
+    """Its limits are published here as Ray's autoscaler publishes them."""
+    limits = ClusterConfig(node_group_configs=[{"resources": {"CPU": 8, "GPU": 4}, "max_count": 2}])
+    key, space = GCS_AUTOSCALER_CLUSTER_CONFIG_KEY, GCS_AUTOSCALER_STATE_NAMESPACE
+    internal_kv._internal_kv_put(key, limits.SerializeToString(), namespace=space)
+    try:
+        assert placement.on_cluster(8, None).patience == placement.GROWTH_SECONDS
+        with pytest.raises(InputError, match="the cluster has 8"):
+            placement.on_cluster(9, None)
+        with ray_pool(8, None, None, print) as pool:
+            assert list(pool.map(lambda worker, block: block, range(20))) == list(range(20))
+    finally:
+        internal_kv._internal_kv_del(key, namespace=space)
 
 
 def test_each_gpu_gets_one_worker_and_a_lost_node_leaves_the_rest_to_go_on(cluster, monkeypatch):
@@ -53,7 +65,19 @@ def test_each_gpu_gets_one_worker_and_a_lost_node_leaves_the_rest_to_go_on(clust
         with pytest.raises(InputError, match="other work leaves"), ray_pool(1, None, None, print):
             pass
 
+        # With a real GPU the server lives beside a worker, and is lost with that worker's node.
+        doomed = next(each for each in pool.members if each.seat.node != cluster.head_node.node_id)
+        doomed.seat = doomed.seat._replace(device="cuda", gpus="")
+        with pytest.raises(ServerLostError):
+            pool.serve(Tally).call("die")
+        server = pool.serve(Tally)
         cluster.remove_node(*cluster.worker_nodes, allow_graceful=False)
+        with pytest.raises(ServerLostError):
+            while True:  # A node's processes outlive it by a moment.
+                server.call("total")
+        server = pool.serve(Tally)
+        list(pool.map(report, range(6)))
+        assert server.call("total") == 15
         assert {node for _, node, *_ in pool.map(whereabouts, range(6))} == {cluster.head_node.node_id}
         assert events.count(Recovered("worker")) == 2
 
@@ -65,7 +89,7 @@ def test_the_callers_session_is_left_running_with_its_resources_free(cluster):
 
 
 def test_cuda_is_never_silently_swapped_for_the_cpu(cluster):
-    with pytest.raises(InputError, match="PyTorch cannot use"), ray_pool(1, None, "cuda", print):
+    with pytest.raises(RunError, match="PyTorch cannot use"), ray_pool(1, None, "cuda", print):
         pass
 
 
