@@ -11,7 +11,7 @@ from scdm_dist.errors import RunError
 
 @click.command("log")
 @common.run_argument
-@click.option("--tracking-uri", metavar="URI", help="[default: MLFLOW_TRACKING_URI, else ./mlflow.db]")
+@common.tracking_uri_option
 def command(run_folder: Path, tracking_uri: str | None) -> None:
     """Log a finished run to MLflow, and print its id there. What the store has already is not repeated."""
     from scdm_dist.tracking.tracker import RUN_ID_FILE, TrackingWarning, head_start, track

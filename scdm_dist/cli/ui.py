@@ -2,9 +2,11 @@
 
 import click
 
+from scdm_dist.cli import common
+
 
 @click.command("ui")
-@click.option("--tracking-uri", metavar="URI", help="[default: MLFLOW_TRACKING_URI, else ./mlflow.db]")
+@common.tracking_uri_option
 @click.option("--port", type=click.IntRange(1, 65535), default=5000, show_default=True)
 def command(tracking_uri: str | None, port: int) -> None:
     """Browse tracked runs in MLflow, served to this machine only."""

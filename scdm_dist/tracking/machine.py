@@ -10,7 +10,7 @@ from scdm_dist import __version__
 
 MODEL_LIBRARIES = (
     *("h5py", "mlflow", "numpy", "pandas", "psutil", "pyarrow"),
-    *("pydantic", "pyyaml", "rich", "safetensors", "scipy", "torch"),
+    *("pydantic", "pyyaml", "rich", "safetensors", "scipy", "threadpoolctl", "torch"),
 )
 
 
