@@ -55,7 +55,7 @@ class DataSettings(Settings):
     """In a long table, the column of values."""
     ignore: Names = ()
     """Columns to leave out."""
-    first_variables: int | None = Field(None, ge=2)
+    first_variables: int | None = Field(default=None, ge=2)
     """Keep only this many variables, from the left."""
     transpose: bool | None = None
     """True when rows are variables and columns are time steps."""
@@ -63,7 +63,7 @@ class DataSettings(Settings):
     """Which array or frame of an npz or HDF5 file holds the series."""
     header: bool | None = None
     """Whether a text table has a row of names."""
-    separator: str | None = Field(None, min_length=1, max_length=1)
+    separator: str | None = Field(default=None, min_length=1, max_length=1)
     """The character between the fields of a text table."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark of a text table."""
@@ -99,5 +99,5 @@ class DataSettings(Settings):
     """Edges that may not exist, in the same forms."""
     coordinates: Table = None
     """A table of variable names with latitude and longitude, or x, y and optionally z."""
-    nearest: int | None = Field(None, ge=1)
+    nearest: int | None = Field(default=None, ge=1)
     """Allow each target only this many nearest sources, by `coordinates`."""

@@ -1,6 +1,6 @@
 """What preparation found out about each column."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 
@@ -17,12 +17,15 @@ class Columns:
     """With `mean_left`, the moments of what the baseline leaves, in units of `spread`."""
     slope: np.ndarray
     """A copy's panel values over its original's."""
+    fill: np.ndarray
+    """The code for a missing reading, such as -999. NaN if there is none."""
     original: np.ndarray
     """The column that stands for this one: itself, unless it is a copy."""
     missing: np.ndarray
     infinite: np.ndarray
     """Counted in `missing` too."""
     outages: np.ndarray
+    filled: np.ndarray
     zero_is_missing: np.ndarray
     constant: np.ndarray
     """Nothing to learn from in the training rows. True of `empty` and `explained` columns too."""
@@ -32,9 +35,11 @@ class Columns:
 
     @classmethod
     def blank(cls, variables: int) -> "Columns":
-        return cls(
-            *np.zeros((5, variables)), *np.zeros((4, variables), np.int64), *np.zeros((4, variables), bool)
-        )
+        kinds = dict.fromkeys(("original", "missing", "infinite", "outages", "filled"), "int64")
+        kinds |= dict.fromkeys(("zero_is_missing", "constant", "empty", "explained"), "bool")
+        blank = cls(*(np.zeros(variables, kinds.get(each.name, "float64")) for each in fields(cls)))
+        blank.fill[:] = np.nan
+        return blank
 
     @property
     def copied(self) -> np.ndarray:

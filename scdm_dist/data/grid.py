@@ -16,7 +16,7 @@ _MOST_GROWTH = 3
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """Where the rows of a `Series` go. A long gap splits a sequence, and a short one is filled with blanks."""
+    """Where a series' rows go. A long gap splits a sequence, and a short one is filled with blanks."""
 
     rows: np.ndarray | None
     """For each grid row, the series' row, or -1 in a gap. None when they are the same rows."""

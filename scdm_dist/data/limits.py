@@ -57,9 +57,9 @@ def check_windows(bounds: np.ndarray, variables: int, lag: int | None) -> None:
     if windows < FEWEST_WINDOWS:
         pieces = f" in {len(lengths):,} unbroken stretches" if len(lengths) > 1 else ""
         raise InputError(
-            f"Too few rows: {count(bounds[-1], 'time step')}{pieces} of {variables:,} variables leave {windows} "
-            f"to learn from at lag {lag or 1}, and at least {FEWEST_WINDOWS} are needed. Give a longer recording "
-            f"or a smaller lag.{f' {_TURN_IT}' if variables > bounds[-1] else ''}"
+            f"Too few rows: {count(bounds[-1], 'time step')}{pieces} of {variables:,} variables leave "
+            f"{windows} to learn from at lag {lag or 1}, and at least {FEWEST_WINDOWS} are needed. "
+            f"Give a longer recording or a smaller lag.{f' {_TURN_IT}' if variables > bounds[-1] else ''}"
         )
 
 

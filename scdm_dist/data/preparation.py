@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from scdm_dist.data.baseline import Baseline, Sitting, Timing, expected, gain_so_far
 from scdm_dist.data.clock import Clock, choose_clock
 from scdm_dist.data.columns import Columns
-from scdm_dist.data.cycles import Cycle
 from scdm_dist.data.grid import Grid, make_grid
 from scdm_dist.data.read import read
 from scdm_dist.data.series import Series
+from scdm_dist.data.treatments.baseline import Baseline, Sitting, Timing, expected, gain_so_far
+from scdm_dist.data.treatments.cycles import Cycle
 from scdm_dist.data.wording import listing
 from scdm_dist.errors import InputError
 from scdm_dist.files import atomic_path, load_arrays, save_arrays
@@ -103,13 +103,22 @@ class Preparation:
         """Groups of indistinguishable variables, each led by the one that has the edges."""
         return [[self.names[column] for column in group] for group in self.columns.twins()]
 
+    def treatments(self) -> pd.DataFrame:
+        """What was done to each variable, where the summary names only the first few."""
+        columns = self.columns
+        table = {"missing": columns.missing, "outages": columns.outages + columns.filled}
+        table |= {"isolated": columns.constant, "trend": self.baseline.trending}
+        table |= self.baseline.cycling(self.timing.cycles)
+        table["copy of"] = np.where(columns.copied, np.array(self.names, object)[columns.original], None)
+        return pd.DataFrame(table, pd.Index(self.names, name="variable"))
+
     def apply(self, data: Any) -> Aligned:
         """Prepare new data as the training data was. Columns match by name."""
         series = self._matched(read(data, **self.reading))
         grid, dated = self._grid(series)
         columns = self.columns
         raw = np.where(np.isfinite(series.values), series.values, np.float64(np.nan))
-        raw[(raw == 0) & columns.zero_is_missing] = np.nan
+        raw[((raw == 0) & columns.zero_is_missing) | (raw == columns.fill)] = np.nan
         values = grid.place(raw)
         values -= columns.center
         values /= columns.spread

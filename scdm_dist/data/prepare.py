@@ -2,26 +2,28 @@
 
 import hashlib
 import os
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields
 from itertools import pairwise
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from scdm_dist.config import Config
-from scdm_dist.data.baseline import Baseline, Remover
-from scdm_dist.data.block import Block, ratio
 from scdm_dist.data.clock import choose_clock
 from scdm_dist.data.columns import Columns
 from scdm_dist.data.grid import Grid, make_grid
 from scdm_dist.data.limits import check_memory, check_shape, check_windows
-from scdm_dist.data.outages import find_outages
 from scdm_dist.data.panel import Panel
 from scdm_dist.data.preparation import READING, Preparation, fingerprint
 from scdm_dist.data.priors import Priors
 from scdm_dist.data.series import Series
 from scdm_dist.data.summary import describe_columns, describe_removal, describe_size
-from scdm_dist.data.twins import find_twins
+from scdm_dist.data.treatments.baseline import Baseline, Remover
+from scdm_dist.data.treatments.block import Block, ratio
+from scdm_dist.data.treatments.outages import find_fill_values, find_outages
+from scdm_dist.data.treatments.twins import find_twins
 
 _BLOCK_CELLS = 2**21
 _SAMPLE_CELLS = 2**22
@@ -53,7 +55,7 @@ def prepare(series: Series, config: Config, train_share: float = 1.0) -> tuple[P
         return facts, baseline, digest
 
     width = max(8, _BLOCK_CELLS // rows)
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as threads:
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as threads:
         facts, baselines, digests = zip(
             *threads.map(treat, [slice(start, start + width) for start in range(0, variables, width)]),
             strict=True,
@@ -110,13 +112,18 @@ class _Loader:
 
     def load(self, columns: slice | np.ndarray) -> tuple[Block, Columns, bytes]:
         values = np.array(self.series.values[:, columns], order="C")
-        digest = hashlib.sha256(values.data).digest()
+        digest = zlib.crc32(values.data).to_bytes(4)
         values = values.astype(np.float64, copy=False)
         facts = Columns.blank(values.shape[1])
         unknown = ~np.isfinite(values)
         if unknown.any():
             facts.missing[:] = unknown.sum(axis=0)
             facts.infinite[:] = np.isinf(values).sum(axis=0)
+        if self.outages and not np.isnan(fill := find_fill_values(values)).all():
+            filled = values == fill
+            facts.fill[:], facts.filled[:] = fill, filled.sum(axis=0)
+            values[filled] = np.nan
+            unknown |= filled
         if self.outages and (found := find_outages(values, self.series.bounds)):
             facts.outages[:], facts.zero_is_missing[:] = found[0].sum(axis=0), found[1]
             unknown |= found[0]
@@ -165,7 +172,10 @@ class _Loader:
 
 
 def _spread_outage_rule(columns: Columns) -> None:
-    """Where most sensors write an outage as zero, so will one that has had none yet."""
+    """Where other sensors write an outage as zero or as a code, so will one that has had none yet."""
+    if columns.filled.any():
+        usual = columns.fill[columns.filled.argmax()]
+        columns.fill[np.isnan(columns.fill) & (columns.center - 5 * columns.spread > usual)] = usual
     if columns.zero_is_missing.mean() >= 0.5:
         columns.zero_is_missing[:] |= np.abs(columns.center) > 3 * columns.spread * columns.spread_left
 
@@ -174,7 +184,7 @@ def _keep_one_of_each_twin(
     values: np.ndarray, columns: Columns, names: tuple[str, ...], priors: Priors
 ) -> None:
     chosen = {*priors.covariates, *(() if priors.targets is None else priors.targets)}
-    holes = columns.missing + columns.outages
+    holes = columns.missing + columns.outages + columns.filled
 
     def preference(column: int) -> tuple[bool, int, int, str]:
         return column not in chosen, holes[column], len(names[column]), names[column]

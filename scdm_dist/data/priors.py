@@ -20,7 +20,7 @@ _AXES = (
 
 
 def read_coordinates(table: Any, names: Iterable[str], by_position: bool = False) -> pd.DataFrame:
-    """One row per name, with latitude and longitude or with x, y and perhaps z. NaN where the table has none."""
+    """A row per name: latitude and longitude, or x, y and perhaps z. NaN where the table has none."""
     frame = pd.DataFrame(table) if isinstance(table, dict | pd.DataFrame) else read_table(table)
     index = pd.Index(list(names), name="name")
     spelled = {str(column).strip().lower(): column for column in frame.columns}
@@ -88,15 +88,15 @@ class Priors:
         return np.stack([self._names.get_indexer(edges[end]) for end in ("source", "target")], axis=1)
 
     def roles(self, live: np.ndarray, original: np.ndarray, notes: list[str]) -> dict[str, Any]:
-        """The fields of a `Panel` that say which edges are sought. What is said of a copy holds for its original."""
+        """The `Panel` fields that say which edges are sought. What holds for a copy holds for its original."""
         usable = np.flatnonzero(live & (original == np.arange(len(live))))
         covariates = np.intersect1d(original[self.covariates], usable)
         sources = np.setdiff1d(usable, covariates)
         targets = sources if self.targets is None else np.intersect1d(original[self.targets], sources)
         if len(sources) < 2 or not len(targets):
             raise InputError(
-                f"A graph needs a target and another variable that vary, and only {count(len(sources), 'variable')} "
-                f"and {count(len(targets), 'target')} remain. {' '.join(notes)}"
+                f"A graph needs a target and another variable that vary, and only "
+                f"{count(len(sources), 'variable')} and {count(len(targets), 'target')} remain. {' '.join(notes)}"
             )
         forbidden = original[self._forbidden]
         edges = None if self._allowed is None else np.unique(original[self._allowed] @ [1, len(live)])

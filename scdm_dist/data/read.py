@@ -10,10 +10,10 @@ import pandas as pd
 from pydantic import ValidationError
 
 from scdm_dist.config.data import DataSettings
-from scdm_dist.data.containers import from_arrays, read_numpy, read_parquet, read_parquet_parts
-from scdm_dist.data.delimited import read_delimited
-from scdm_dist.data.frames import from_frame
-from scdm_dist.data.locations import HDF5, NUMPY, PARQUET, Location, blaming, locate
+from scdm_dist.data.formats.containers import from_arrays, read_numpy, read_parquet, read_parquet_parts
+from scdm_dist.data.formats.delimited import read_delimited
+from scdm_dist.data.formats.locations import HDF5, NUMPY, PARQUET, Location, blaming, locate
+from scdm_dist.data.layout.frames import from_frame
 from scdm_dist.data.series import Series, join
 from scdm_dist.errors import InputError
 
@@ -104,7 +104,7 @@ def open_content(location: Location, settings: DataSettings) -> tuple[Series | p
     if location.suffix in NUMPY:
         return read_numpy(location, settings.key), []
     if location.suffix in HDF5:
-        from scdm_dist.data.hdf5 import read_hdf5
+        from scdm_dist.data.formats.hdf5 import read_hdf5
 
         return read_hdf5(location, settings.key)
     if location.suffix in _UNREAD:

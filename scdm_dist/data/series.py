@@ -69,7 +69,7 @@ def _as_floats(values: np.ndarray) -> np.ndarray:
     if np.iscomplexobj(values):
         raise InputError("The values are complex numbers. Give their real and imaginary parts as variables.")
     if isinstance(values, np.ma.MaskedArray):
-        return values.astype(np.float64).filled(np.nan)
+        return np.ma.filled(values.astype(np.float64), np.nan)
     try:
         values = np.asarray(values)
         return values if values.dtype in (np.float32, np.float64) else values.astype(np.float64)
@@ -81,6 +81,8 @@ def join(parts: Sequence[Series]) -> Series:
     """Stack sequences, matching columns by name. A variable that a part lacks is missing there."""
     if len(parts) == 1:
         return parts[0]
+    if empty := [number for number, part in enumerate(parts, 1) if not len(part.values)]:
+        raise InputError(f"Sequence {listing(empty)} has no rows. Leave it out.")
     names = tuple(dict.fromkeys(name for part in parts for name in part.names))
     shared = set(names).intersection(*(part.names for part in parts))
     notes = list(dict.fromkeys(note for part in parts for note in part.notes))

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from scdm_dist.data.baseline import Baseline, Timing
 from scdm_dist.data.clock import Clock
 from scdm_dist.data.columns import Columns
 from scdm_dist.data.grid import Grid
+from scdm_dist.data.treatments.baseline import Baseline, Timing
 from scdm_dist.data.wording import count, listing
 
 
@@ -28,6 +28,7 @@ def describe_columns(names: Sequence[str], columns: Columns, rows: int) -> list[
         ("Missing", columns.missing * ~columns.empty),
         ("Infinite, and counted as missing", columns.infinite),
         ("Zeros that are outages, and so missing", columns.outages),
+        (f"Codes such as {columns.fill[columns.filled.argmax()]:g}, and so missing", columns.filled),
     ):
         if cells.any():
             share = cells.sum() / (rows * len(names))
@@ -50,11 +51,7 @@ def describe_removal(names: Sequence[str], baseline: Baseline, timing: Timing) -
     lines = []
     if len(baseline.level):
         lines.append(f"Removed each sequence's own offset{' and scale' if len(baseline.gain) else ''}.")
-    removed = [("trend", baseline.trending)]
-    removed += [
-        (cycle.name, profile.any(axis=0))
-        for cycle, profile in zip(timing.cycles, baseline.profile_of(timing.cycles), strict=True)
-    ]
+    removed = {"trend": baseline.trending, **baseline.cycling(timing.cycles)}.items()
     return lines + [
         f"Removed a {what}, in {_named(names, chosen)}." for what, chosen in removed if chosen.any()
     ]

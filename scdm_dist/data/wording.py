@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+import numpy as np
 import pandas as pd
 
 
@@ -11,7 +12,7 @@ def listing(items: Iterable[object], most: int = 12) -> str:
     return ", ".join(texts[:most]) + rest
 
 
-def count(number: int, noun: str) -> str:
+def count(number: int | np.integer, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 

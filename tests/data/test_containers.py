@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from scdm_dist.data import containers
+from scdm_dist.data.formats import containers
 from scdm_dist.data.read import read
 from scdm_dist.errors import InputError
 from tests.data.systems import chain, prepared, stamped

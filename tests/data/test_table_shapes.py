@@ -109,3 +109,25 @@ def test_columns_can_be_left_out():
     assert read(WIDE, ignore=["x1"], first_variables=3).names == ("x0", "x2", "x3")
     with pytest.raises(InputError, match="x9"):
         read(WIDE, ignore="x9")
+
+
+def test_row_numbers_show_gaps_but_never_reorder(tmp_path):
+    table = chain(40)
+    assert list(read(table.drop([5, 6])).times) == [*range(5), *range(7, 40)]
+    assert read(pd.concat([chain(400), table + 1])).bounds.tolist() == [0, 400, 440]
+    for reordered in (table[::-1], table.sort_values("x0")):
+        reordered.to_csv(tmp_path / "a.csv")
+        np.testing.assert_array_equal(read(reordered).values, reordered)
+        np.testing.assert_allclose(read(tmp_path / "a.csv").values, reordered)
+
+
+def test_a_time_in_several_columns():
+    table, index = WIDE.reset_index(drop=True), WIDE.index
+    apart = table.assign(year=index.year, month=index.month, day=index.day, hour=index.hour)
+    for parts in (
+        apart,
+        table.assign(date=index.date, hour=index.hour),
+        table.assign(a=index.date, b=index.time),
+    ):
+        series = read(parts)
+        assert (series.names, list(series.times)) == (tuple(WIDE), list(index))

@@ -227,3 +227,11 @@ def test_the_callers_array_is_untouched():
     before = values.copy()
     prepared(values)[1].apply(values)
     np.testing.assert_array_equal(values, before)
+
+
+def test_customary_codes_are_missing():
+    panel, preparation = prepared(with_outages(BASE, -999.9))
+    assert distance(panel, with_outages(BASE, np.nan)) < 1e-5
+    assert preparation.treatments()["outages"].tolist() == [0, 0, 0, 100, 100]
+    assert np.isnan(preparation.apply(BASE[:3] * 0 - 999.9).values).all()
+    assert not np.isnan(prepared((BASE * 40).round().clip(lower=-99))[0].values).any()

@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 
 from scdm_dist.config.data import DataSettings
-from scdm_dist.data.block import Block, Groups, ratio
 from scdm_dist.data.clock import Clock
-from scdm_dist.data.cycles import Cycle
 from scdm_dist.data.grid import Grid
-from scdm_dist.data.periods import find_cycles
-from scdm_dist.data.subjects import Differences, find_differences
-from scdm_dist.data.trends import TERMS, Trends, trend_basis
+from scdm_dist.data.treatments.block import Block, Groups, ratio
+from scdm_dist.data.treatments.cycles import Cycle
+from scdm_dist.data.treatments.periods import find_cycles
+from scdm_dist.data.treatments.subjects import Differences, find_differences
+from scdm_dist.data.treatments.trends import TERMS, Trends, trend_basis
 
 _ROWS_FOR_ONE_ROUND = 20_000
 
 
 @dataclass(frozen=True, eq=False)
 class Baseline:
-    """standardised value = level + gain * (trend + cycles + residual). The last axis of each is the variable."""
+    """standardised value = level + gain * (trend + cycles + residual)."""
 
     level: np.ndarray
     """[subject, variable], with no rows when subjects do not differ."""
@@ -39,7 +39,12 @@ class Baseline:
 
     @property
     def trending(self) -> np.ndarray:
-        return self.trend.any(axis=(0, 1))
+        return np.count_nonzero(self.trend, axis=(0, 1)) > 0
+
+    def cycling(self, cycles: Sequence[Cycle]) -> dict[str, np.ndarray]:
+        """By each cycle's name, bool [variable]: which have it."""
+        profiles = zip(cycles, self.profile_of(cycles), strict=True)
+        return {cycle.name: np.count_nonzero(profile, axis=0) > 0 for cycle, profile in profiles}
 
     def profile_of(self, cycles: Sequence[Cycle]) -> list[np.ndarray]:
         ends = np.cumsum([2 * len(cycle.harmonics) for cycle in cycles], dtype=int)
@@ -175,7 +180,7 @@ def _sum_so_far(values: np.ndarray) -> np.ndarray:
 
 
 def _mean_so_far(values: np.ndarray) -> np.ndarray:
-    """The mean of the rows before each, so that no forecast sees its own future. The first known row is its own."""
+    """The mean of the rows before each, so that no forecast sees its future. The first is its own."""
     known = np.isfinite(values)
     filled = np.where(known, values, 0)
     earlier = _sum_so_far(known)

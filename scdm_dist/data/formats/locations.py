@@ -1,5 +1,6 @@
 """Files and folders, on disk or behind any URL that pyarrow's file systems open."""
 
+import csv
 import os
 import re
 from collections.abc import Iterator
@@ -97,7 +98,7 @@ def blaming(name: str) -> Iterator[None]:
             f"{name} is not text in the expected encoding ({error}). "
             "Save it as CSV UTF-8, or set encoding, as in encoding=cp1252 or encoding=utf-16."
         ) from error
-    except (OSError, ValueError, EOFError, LookupError, BadZipFile, pa.ArrowException) as error:
+    except (OSError, ValueError, EOFError, LookupError, BadZipFile, csv.Error, pa.ArrowException) as error:
         raise InputError(f"{name} cannot be read: {without_credentials(str(error))}") from error
 
 

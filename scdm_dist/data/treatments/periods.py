@@ -6,10 +6,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from scdm_dist.data.block import Block, ratio
 from scdm_dist.data.clock import DAY, MONTH, Clock
-from scdm_dist.data.cycles import FEWEST_REPEATS, Cycle, Folding
 from scdm_dist.data.grid import Grid
+from scdm_dist.data.treatments.block import Block, ratio
+from scdm_dist.data.treatments.cycles import FEWEST_REPEATS, Cycle, Folding
 
 # Days, weeks and years in the usual sampling steps. Real cycles of these lengths vary in strength.
 _FAMILIAR = (7, 12, 24, 48, 52, 96, 144, 168, 288, 336, 365, 672, 720, 1440, 2016)

@@ -3,21 +3,20 @@
 import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 import pandas as pd
 
 from scdm_dist.config.data import DataSettings
-from scdm_dist.data.stamps import holds_dates, holds_times_of_day
+from scdm_dist.data.layout.stamps import holds_dates, holds_times_of_day
 from scdm_dist.data.wording import listing
 from scdm_dist.errors import InputError
 
 _TIME = re.compile(
     r"(unix|epoch|utc|local)?(date|time|datetime|timestamp|ts|ds|epoch|unix)(s|ms|us|ns|sec|utc)?"
 )
-_COUNTER = re.compile(
-    r"|t|n|no|id|idx|index|row|(time)?(step|point)|frame|sample|tick|tr|volume|year|day|unnamed0"
-)
+_COUNTER = re.compile(r"|t|n|no|id|idx|index|row|(time)?(step|point)|frame|sample|tick|tr|year|day")
 _SUBJECT = re.compile(
     r"(subject|subj|sub|participant|patient|sequence|seq|session|trial|run|episode|trajectory|experiment)(id|no)?|id"
 )
@@ -58,45 +57,56 @@ def text_columns(frame: pd.DataFrame) -> list[Hashable]:
 
 
 def find_time(frame: pd.DataFrame, settings: DataSettings) -> list[Hashable]:
-    """The column of times, or the two that hold the date and the time of day."""
+    """The column of times, or the columns that hold its parts."""
     if isinstance(settings.time, str):
         return [column_named(frame, settings.time, "time")]
     texts = sorted(text_columns(frame), key=lambda name: not _TIME.fullmatch(_word(name)))
+    numeric = {_word(name): name for name in frame.columns.difference(texts, sort=False)}
     dates = [name for name in texts if holds_dates(frame[name])]
     clocks = [name for name in texts if holds_times_of_day(frame[name])]
     if dates:
         date = max(dates, key=lambda name: frame[name].nunique()) if len(dates) > 1 else dates[0]
-        return [date] if ":" in str(frame[date].dropna().iloc[-1:].tolist()) else [date, *clocks[:1]]
+        has_clock = frame[date].dropna().iloc[:100].astype(str).str.contains(":").any()
+        hours = [numeric["hour"]] if "hour" in numeric and frame[date].duplicated().any() else []
+        return [date] if has_clock else [date, *(clocks + hours)[:1]]
     if clocks:
         return clocks[:1]
-    numeric = frame.columns.difference(texts, sort=False)
-    for name in numeric:
-        if _TIME.fullmatch(_word(name)) and _ticks_like_a_clock(frame[name], repeats=True):
+    parts = list(takewhile(numeric.__contains__, ("year", "month", "day", "hour", "minute", "second")))
+    if len(parts) >= 3:
+        return [numeric[part] for part in parts]
+    for word, name in numeric.items():
+        if _TIME.fullmatch(word) and (_runs_on(frame[name]) or _fills_a_lattice(frame[name], repeats=True)):
             return [name]
     keyed = any(
         _VALUE.fullmatch(_word(name)) or _SUBJECT.fullmatch(_word(name)) for name in frame.columns[:8]
     )
-    for name in sorted(numeric, key=lambda name: _word(name) in ("", "id", "index", "unnamed0")):
-        repeats = keyed and _word(name) not in ("id", "volume")
-        if _COUNTER.fullmatch(_word(name)) and _ticks_like_a_clock(frame[name], repeats):
-            return [name]
-    return [name for name in numeric[:1] if _counts_rows(frame[name])]
+    for word in sorted(filter(_COUNTER.fullmatch, numeric), key=lambda word: word in ("", "id", "index")):
+        column = frame[numeric[word]]
+        if _fills_a_lattice(column, repeats=keyed and word != "id") or (
+            word in ("", "t") and _runs_on(column)
+        ):
+            return [numeric[word]]
+    first = next((name for name in frame.columns if name not in texts), None)
+    return [first] if first is not None and _counts_rows(frame[first]) else []
 
 
-def _ticks_like_a_clock(column: pd.Series, repeats: bool) -> bool:
-    """Whether numbers run one way or fill a lattice, as times do and measurements named "time" do not."""
+def _runs_on(column: pd.Series) -> bool:
+    """Whether numbers run one way or are Unix times, unlike a measurement that is named "time"."""
+    values = column.dropna().to_numpy(np.float64)
+    moves = np.diff(values)
+    return len(moves) > 0 and (max(np.mean(moves > 0), np.mean(moves < 0)) > 0.85 or values.min() > 1e8)
+
+
+def _fills_a_lattice(column: pd.Series, repeats: bool) -> bool:
+    """Whether numbers are evenly spaced, and each comes once or, with `repeats`, about equally often."""
     values = column.dropna().to_numpy(np.float64)
     distinct, counts = np.unique(values, return_counts=True)
-    if len(distinct) < 2:
+    steps, moves = np.diff(distinct), np.diff(values)
+    if len(steps) < 2 or np.isclose(steps, np.median(steps), rtol=1e-3, atol=0).mean() <= 0.5:
         return False
-    moves = np.diff(values)
-    if max(np.mean(moves > 0), np.mean(moves < 0)) > 0.85 or distinct[0] > 1e8:
-        return True
-    steps = np.diff(distinct)
-    on_lattice = np.isclose(steps, np.median(steps), rtol=1e-3).mean() > 0.5
     evenly = len(distinct) >= 10 and counts.max() <= 1.5 * np.median(counts)
-    shared = repeats and (evenly or (moves >= 0).all())
-    return bool(on_lattice and (shared or len(distinct) > 0.9 * len(values)))
+    in_runs = np.mean(moves > 0) > 0.85 or (repeats and (evenly or (moves >= 0).all()))
+    return bool(in_runs or len(distinct) > 0.9 * len(values))
 
 
 def _counts_rows(column: pd.Series) -> bool:

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from scdm_dist.config.data import DataSettings
-from scdm_dist.data.numerals import to_numbers
-from scdm_dist.data.ordering import in_time_order, pivot, restarts
-from scdm_dist.data.roles import column_named, find_keys, find_time, is_label_name, text_columns
+from scdm_dist.data.layout.numerals import to_numbers
+from scdm_dist.data.layout.ordering import in_time_order, pivot, restarts, steps_in
+from scdm_dist.data.layout.roles import column_named, find_keys, find_time, is_label_name, text_columns
+from scdm_dist.data.layout.stamps import holds_dates, joined, localise, parse_times
 from scdm_dist.data.series import Series
-from scdm_dist.data.stamps import holds_dates, localise, parse_times
 from scdm_dist.data.tables import unguard
 from scdm_dist.data.wording import count, listing
 from scdm_dist.errors import InputError
@@ -26,14 +26,16 @@ def from_frame(frame: pd.DataFrame, settings: DataSettings) -> Series:
     decimal = settings.decimal or frame.attrs.get("decimal")
     frame = _upright(frame, settings.transpose)
     named = frame.columns.dtype.kind != "i" or not frame.columns.equals(pd.RangeIndex(frame.shape[1]))
-    frame, row_labels = _with_keys_as_columns(frame)
+    frame, row_labels = _with_keys_as_columns(frame, notes)
     frame = _without_ignored(_without_footer(frame, notes), settings, notes)
     if frame.empty:
         raise InputError("The table has no values. Give a row per time step and a column per variable.")
     frame = _with_numbers(frame, decimal, settings, notes)
-    frame, times = _take_times(frame, row_labels, settings, notes)
+    frame, times = _take_times(frame, settings, notes)
 
     keys = find_keys(frame, times, settings)
+    if times is None and row_labels is not None and settings.time is None and not keys.variable:
+        times = steps_in(row_labels[: len(frame)])
     used = {*keys.subject, *keys.variable, *keys.values}
     if unused := [name for name in frame.columns if name not in used]:
         reason = "neither names nor values" if keys.variable else "text"
@@ -88,13 +90,16 @@ def _upright(frame: pd.DataFrame, transpose: bool | None) -> pd.DataFrame:
     return frame
 
 
-def _with_keys_as_columns(frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.Index | None]:
+def _with_keys_as_columns(frame: pd.DataFrame, notes: list[str]) -> tuple[pd.DataFrame, pd.Index | None]:
     """Move an index of stamps or subjects into the columns. Row numbers are handed back, as a last resort."""
     if isinstance(frame.columns, pd.MultiIndex):
         frame = frame.set_axis(["/".join(map(str, levels)) for levels in frame.columns], axis=1)
     if frame.columns.has_duplicates:
         repeated = listing(frame.columns[frame.columns.duplicated()].unique())
         raise InputError(f"Several columns have the same name: {repeated}. Rename or remove them.")
+    if frame.shape[1] and frame.columns[0] in ("", "Unnamed: 0") and _holds_row_numbers(frame.iloc[:, 0]):
+        notes.append("The first column holds row numbers, and is not a variable.")
+        frame = frame.set_index(frame.columns[0]).rename_axis(None)
     index = frame.index
     if index.nlevels == 1 and index.name is None and index.dtype.kind in "iuf":
         return frame, None if index.equals(pd.RangeIndex(len(index))) else index
@@ -105,6 +110,14 @@ def _with_keys_as_columns(frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.Index |
     levels.columns = [name or defaults[i % len(defaults)] for i, name in enumerate(index.names)]
     levels = levels.rename(columns=lambda name: f"{name} (index)" if name in frame.columns else name)
     return pd.concat([levels, frame.reset_index(drop=True)], axis=1), None
+
+
+def _holds_row_numbers(column: pd.Series) -> bool:
+    return (
+        column.dtype.kind in "iu"
+        and column.max() < 100 * len(column) + 10_000
+        and column.index.dtype.kind == "i"
+    )
 
 
 def _without_footer(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
@@ -158,16 +171,16 @@ def _labels_variables(column: pd.Series, width: int) -> bool:
 
 
 def _take_times(
-    frame: pd.DataFrame, row_labels: pd.Index | None, settings: DataSettings, notes: list[str]
+    frame: pd.DataFrame, settings: DataSettings, notes: list[str]
 ) -> tuple[pd.DataFrame, pd.Index | None]:
     found = find_time(frame, settings)
     if not found:
-        return frame, None if settings.time is False else row_labels
+        return frame, None
     column, label = frame[found[0]], " and ".join(str(name) or "the first column" for name in found)
-    if len(found) == 2:
-        column = column.astype(str) + " " + frame[found[1]].astype(str)
+    if len(found) > 1:
+        column = joined(frame[found])
     frame = frame.copy(deep=False)
-    for name in (*found, *([""] if "" in frame.columns and "" not in found else [])):
+    for name in found:
         del frame[name]  # unlike drop, this copies no values
     if settings.time is False:
         notes.append(f"Left out {label}: rows are taken as consecutive steps.")
@@ -176,9 +189,7 @@ def _take_times(
     unread = column[times.isna() & column.notna().to_numpy()]
     if len(unread) > max(3, len(times) / 100) or times.isna().all():
         example = f"{unread.iloc[0]!r} in {label}" if len(unread) else label
-        raise InputError(
-            f"Cannot read {example} as a time. Write times like 2024-01-31 13:45, or set time to another column."
-        )
+        raise InputError(f"Cannot read {example} as a time. Write times like 2024-01-31 13:45, or set time.")
     if not isinstance(times, pd.DatetimeIndex):
         notes.append(f"Rows are ordered by {label}, which is not a variable.")
     return frame, times

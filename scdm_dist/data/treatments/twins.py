@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from scdm_dist.data.block import ratio
+from scdm_dist.data.treatments.block import ratio
 
 _ALL_PAIRS_UP_TO = 600
 _PROBED_ROWS = 512
@@ -17,7 +17,7 @@ def find_twins(
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each standardised column: the one that stands for it, often itself, and the slope between them."""
     original, slope = np.arange(values.shape[1]), np.ones(values.shape[1])
-    columns = np.array(sorted(np.flatnonzero(live), key=preference), int)
+    columns = np.array(sorted(np.flatnonzero(live).tolist(), key=preference), int)
     probe = values[:: -(-len(values) // _PROBED_ROWS)][:, columns]
     suspects = _correlated(probe) if len(columns) <= _ALL_PAIRS_UP_TO else _colliding(probe)
     for first, second in suspects:
@@ -45,7 +45,7 @@ def _colliding(probe: np.ndarray) -> Iterator[tuple[int, int]]:
     prints = (directions @ np.nan_to_num(probe)).T
     prints /= np.linalg.norm(prints, axis=1, keepdims=True) + 1e-30
     order = np.argsort(np.abs(prints[:, 0]))
-    pairs = []
+    pairs: list[tuple[int, int]] = []
     for distance in range(1, 65):
         left, right = order[:-distance], order[distance:]
         alike = np.abs(np.einsum("ij,ij->i", prints[left], prints[right])) > 0.999
@@ -54,7 +54,7 @@ def _colliding(probe: np.ndarray) -> Iterator[tuple[int, int]]:
 
 
 def _slope(kept: np.ndarray, copy: np.ndarray) -> float:
-    """Zero unless the copy follows every step, up to rounding. Sharing a slow path or one spike is not enough."""
+    """Zero unless the copy follows every step. Sharing a slow path or one spike is not enough."""
     both = ~(np.isnan(kept) | np.isnan(copy))
     if both.sum() < max(_FEWEST_ROWS, np.count_nonzero(~np.isnan(copy)) / 2):
         return 0.0

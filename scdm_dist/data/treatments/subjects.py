@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scdm_dist.data.block import Block, Groups, ratio
+from scdm_dist.data.treatments.block import Block, Groups, ratio
 
 _LONG = 100
 """Rows from which taking out a sequence's own mean no longer biases its dynamics."""
@@ -21,7 +21,7 @@ def find_differences(block: Block, train: np.ndarray, subject: np.ndarray) -> Di
     """Compare sequences against the spread among the parts of one, which allows for autocorrelation."""
     owner = subject[train]
     lengths = np.bincount(owner)
-    length = np.median(lengths)
+    length = float(np.median(lengths))
     if len(lengths) < 2 or length < 8:
         return Differences()
     parts = int(np.clip(length // 12, 4, 16))

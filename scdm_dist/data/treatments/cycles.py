@@ -1,10 +1,11 @@
 """Periodic profiles, fitted by folding the rows onto one period."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from scdm_dist.data.block import Block, Groups, ratio
+from scdm_dist.data.treatments.block import Block, Groups, ratio
 
 FEWEST_REPEATS = 3
 _MOST_BINS = 4096
@@ -45,16 +46,16 @@ class Cycle:
         values = values[opening][:, used]
         known = np.isfinite(values)
         profile = self.basis(np.arange(self.bins)) @ coefficients[:, used]
-        folded = np.zeros((2, *profile.shape))
-        np.add.at(folded, (slice(None), self.bin_of(ticks[opening])), [np.where(known, values, 0), known])
+        bins = Groups(np.arange(len(values)), self.bin_of(ticks[opening]), self.bins, len(values))
+        sums, counts = bins.sum(np.where(known, values, 0)), bins.sum(known.astype(np.float64))
 
         def slid(table: np.ndarray, template: np.ndarray) -> np.ndarray:
             spectrum = np.fft.rfft(table, axis=0).conj() * np.fft.rfft(template, axis=0)
             return np.fft.irfft(spectrum, self.bins, axis=0)
 
-        error = slid(folded[1], profile**2) - 2 * slid(folded[0], profile)
+        error = slid(counts, profile**2) - 2 * slid(sums, profile)
         if len(values) >= self.period:  # a whole period shows the phase whatever its level
-            error -= ratio((folded[0].sum(axis=0) - slid(folded[1], profile)) ** 2, known.sum(axis=0))
+            error -= ratio((sums.sum(axis=0) - slid(counts, profile)) ** 2, known.sum(axis=0))
         return float(error.sum(axis=1).argmin() * self.period / self.bins)
 
 
@@ -107,14 +108,14 @@ class Folding:
             means[empty] = fitted[empty]
 
         sums -= counts * fitted[self._bin_of_cell]
-        noise = sum(
+        scatter: Any = sum(
             np.square(self._unit[bins].T @ residual)
             for bins, residual in zip(
                 np.split(self._bin_of_cell, self._cuts), np.split(sums, self._cuts), strict=True
             )
         )
         freedom = self._replicates - 1
-        noise = ratio(noise * self._replicates / freedom, (known.sum(axis=0) / self._rows) ** 2)
+        noise = ratio(scatter * self._replicates / freedom, (known.sum(axis=0) / self._rows) ** 2)
         power, noise = (np.add(*np.split(each.astype(np.float64), 2)) for each in (amplitudes**2, noise))
         agreement = power / (noise + 1e-9)
         surprise = freedom * np.log1p(agreement / freedom)  # -log of the tail of F(2, 2 * freedom)

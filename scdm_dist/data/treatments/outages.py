@@ -1,15 +1,27 @@
-"""Zeros that stand for missing readings.
+"""Zeros and codes that stand for missing readings.
 
 A real zero is approached like any other value. An outage is a leap to zero from several steps away.
 """
 
 import numpy as np
 
-from scdm_dist.data.block import ratio
+from scdm_dist.data.treatments.block import ratio
 
 _CLEAR_LEAP = 3.0
 _LONE_LEAP = 8.0
 _PROBED_ROWS = 2048
+_CODES = -np.array([99, 99.9, 99.99, 999, 999.9, 999.25, 9999, 9999.9, 99999, 32768], np.float32)
+
+
+def find_fill_values(values: np.ndarray) -> np.ndarray:
+    """[column]: a customary code such as -999 that lies far below every other value, or NaN."""
+    lowest = np.fmin.reduce(values)
+    fill = np.full(len(lowest), np.nan)
+    for column in np.flatnonzero(np.isin(np.clip(lowest, -1e6, 0).astype(np.float32), _CODES)):
+        others = values[values[:, column] > lowest[column], column]
+        if not len(others) or others.min() - lowest[column] > 2 * others.std():
+            fill[column] = lowest[column]
+    return fill
 
 
 def find_outages(values: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:

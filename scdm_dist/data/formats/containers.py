@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from scdm_dist.data.locations import Location
+from scdm_dist.data.formats.locations import Location
 from scdm_dist.data.series import Series, join
 from scdm_dist.data.wording import listing
 from scdm_dist.errors import InputError
@@ -58,7 +58,7 @@ def _text(value: Any) -> str:
 
 
 def read_parquet_parts(folder: Location) -> pd.DataFrame:
-    """One table from its parts. A folder named like sensor=7 adds a column, unless it only repeats the date."""
+    """One table from its parts. A folder like sensor=7 adds a column, unless it repeats the date."""
     import pyarrow.dataset as ds
 
     paths = [file.path for file in folder.files()]

@@ -45,6 +45,15 @@ def holds_times_of_day(column: pd.Series) -> bool:
     return column.dtype.kind == "m" or (column.dtype.kind in "OSU" and _mostly(column, _TIME_OF_DAY, True))
 
 
+def joined(parts: pd.DataFrame) -> pd.Series:
+    """One column of stamps, from a date and a time of day or an hour, or from a year, a month and so on."""
+    if parts.shape[1] > 2:
+        units = ["year", "month", "day", "hour", "minute", "second"]
+        return pd.to_datetime(parts.set_axis(units[: parts.shape[1]], axis=1), errors="coerce")
+    date, clock = parts.iloc[:, 0], parts.iloc[:, 1]
+    return date.astype(str) + " " + clock.astype(str) + (":00" if clock.dtype.kind in "iu" else "")
+
+
 def parse_times(column: pd.Series, settings: DataSettings, notes: list[str]) -> pd.Index:
     """Stamps where the column holds any, else plain numbers. A cell that holds neither is missing."""
     if isinstance(column.dtype, pd.PeriodDtype):

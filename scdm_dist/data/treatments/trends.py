@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from scdm_dist.data.block import Block, ratio
+from scdm_dist.data.treatments.block import Block, ratio
 
 TERMS = 4
 _FEWEST_ROWS = 64

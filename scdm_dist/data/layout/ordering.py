@@ -16,17 +16,31 @@ Rows = tuple[np.ndarray, np.ndarray, pd.Index | None]
 
 def restarts(times: pd.Index, values: np.ndarray, notes: list[str]) -> np.ndarray:
     """Each row's sequence, in a table whose time starts again for each one."""
-    moves = np.diff(as_numbers(times))
+    instants = as_numbers(times)
+    moves = np.diff(instants)
     sequence = np.concatenate([[0], np.cumsum(moves < 0)])
-    runs = sequence[-1] + 1
-    if runs > 1 and len(times) >= 4 * runs and times.duplicated(keep=False).mean() > 0.5:
-        distinct_rows = len(
-            pd.DataFrame(values[:, :20], index=times).reset_index(drop=False).drop_duplicates()
-        )
-        if distinct_rows > 1.2 * times.nunique() and np.mean(moves > 0) > 0.7:
-            notes.append(f"Time starts again {count(runs - 1, 'time')}, and each start begins a sequence.")
+    lengths = np.bincount(sequence)
+    if len(lengths) > 1 and np.median(lengths) >= 4 and np.mean(moves > 0) > 0.7:
+        same_start = (instants[1:][moves < 0] == instants[0]).all() and lengths.min() >= 20
+        shared = len(times) - times.nunique()
+        exact_repeats = pd.DataFrame(values[:, :20]).assign(time=instants).duplicated().sum()
+        if (same_start or shared > len(times) / 4) and exact_repeats < shared / 2:
+            notes.append(
+                f"Time starts again {count(len(lengths) - 1, 'time')}: each start begins a sequence."
+            )
             return sequence
     return np.zeros_like(sequence)
+
+
+def steps_in(row_labels: pd.Index) -> pd.Index | None:
+    """Row numbers show rows that were dropped and tables that were stacked, but they never reorder."""
+    numbers = row_labels.to_numpy(np.float64)
+    moves = np.diff(numbers)
+    if not len(moves) or row_labels.hasnans or not (moves > 0).any() or (moves == 0).any():
+        return None
+    even = np.isclose(moves, moves[moves > 0].min(), rtol=1e-3).mean() > 0.5
+    stacked = numbers[1:][moves < 0]
+    return row_labels if even and (stacked == numbers[0]).all() else None
 
 
 def in_time_order(
@@ -101,17 +115,17 @@ def _on_shared_grid(times: pd.Index, stream: np.ndarray, notes: list[str]) -> pd
     room = np.diff(around, append=around[0] + 1)
     cut = (around[room.argmax()] + room.max() / 2) % 1 - 1
     ticks = np.round(position - ((phase - cut) % 1 + cut)[stream]).astype(np.int64)
-    if not isinstance(times, pd.DatetimeIndex):
-        notes.append(f"Variables are stamped at different instants, and were lined up every {step:g}.")
+    dated = isinstance(times, pd.DatetimeIndex)
+    every = duration(pd.Timedelta(step)) if dated else f"{step:g}"
+    notes.append(f"Variables are stamped at different instants, and were lined up every {every}.")
+    if not dated:
         return pd.Index(start + ticks * step)
-    notes.append(
-        f"Variables are stamped at different instants, and were lined up every {duration(pd.Timedelta(step))}."
-    )
     return times + pd.to_timedelta(int(start) + ticks * int(step) - instants)
 
 
 def _clash(name: str, time: object, one: float, other: float) -> InputError:
     return InputError(
         f"{name} has two different values at {time}: {one:g} and {other:g}. Remove one of the rows, "
-        "or set subject if they belong to different sequences, or timezone if the clocks went back."
+        "or set subject if they belong to different sequences, timezone if the clocks went back, "
+        "or time=false to take the rows as they come."
     )

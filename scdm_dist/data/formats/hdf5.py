@@ -9,8 +9,8 @@ import h5py
 import numpy as np
 import pandas as pd
 
-from scdm_dist.data.containers import from_arrays
-from scdm_dist.data.locations import Location
+from scdm_dist.data.formats.containers import from_arrays
+from scdm_dist.data.formats.locations import Location
 from scdm_dist.data.series import Series
 from scdm_dist.data.wording import listing
 from scdm_dist.errors import InputError
@@ -46,7 +46,7 @@ def _attribute(node: Any, name: str) -> str:
 
 
 def _literals(node: Any, name: str) -> list[Any]:
-    """The strings and numbers written in a pickled attribute, found by disassembling it and running nothing."""
+    """The strings and numbers in a pickled attribute, found by disassembling it, which runs nothing."""
     kinds = ("UNICODE", "STRING", "INT", "LONG", "FLOAT")
     found = []
     with suppress(ValueError):

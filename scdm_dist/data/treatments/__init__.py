@@ -1,0 +1,1 @@
+"""What would show up as false edges, and how it is found and removed."""
