@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
-GPU_BENCHMARKS := training_step
+GPU_BENCHMARKS := paper_step paper_readout discovery_speed interfaces
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 

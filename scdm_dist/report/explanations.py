@@ -1,6 +1,7 @@
 """Attributions and root causes for the report: those given, else those saved in the run's folder."""
 
 from pathlib import Path
+from typing import TypeAlias
 
 import pandas as pd
 
@@ -8,9 +9,9 @@ from scdm_dist.attribution.effects import Effects, summarise
 from scdm_dist.errors import InputError
 from scdm_dist.results.run import Run
 
-Attributions = Effects | pd.DataFrame | Path | str
+Attributions: TypeAlias = Effects | pd.DataFrame | Path | str
 """A result of `attribute`, its table, or the Parquet file of that table."""
-RootCauses = pd.DataFrame | Path | str
+RootCauses: TypeAlias = pd.DataFrame | Path | str
 """A result of `root_causes`, or its Parquet file."""
 MOST_ROWS = 15
 

@@ -97,14 +97,12 @@ def _delay(time: pd.Timedelta) -> str:
 
 def _as_list(array: np.ndarray) -> list[Any]:
     """JSON has no NaN."""
-    return (
-        np.where(np.isfinite(array), array.astype(object), None) if array.dtype.kind == "f" else array
-    ).tolist()
+    return (np.ma.masked_invalid(array) if array.dtype.kind == "f" else array).tolist()
 
 
 def _cell(value: Any) -> str:
     if isinstance(value, float | np.floating):
-        return "" if np.isnan(value) else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+        return "" if np.isnan(value) else f"{value:,.0f}" if np.abs(value) >= 1000 else f"{value:.4g}"
     return f"{value:,}" if isinstance(value, int | np.integer) else str(value)
 
 

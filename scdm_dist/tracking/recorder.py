@@ -20,6 +20,8 @@ from scdm_dist.tracking.model import save_model
 from scdm_dist.tracking.store import connect, warm_up
 
 EXPERIMENT = "scdm"
+TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}
+"""Without this tag MLflow's pages open on traces of language models."""
 LONGEST_DIGEST = 36
 
 
@@ -37,7 +39,7 @@ def _key(name: str) -> str:
 
 class Recorder:
     def __init__(self) -> None:
-        self.run_id: str | None = None
+        self.run_id = ""
         self._curves: defaultdict[str, dict[int, float]] = defaultdict(dict)
 
     def prepare(self, uri: str) -> None:
@@ -134,4 +136,5 @@ class Recorder:
             return existing.experiment_id
         # Beside the database, where MLflow would choose the current folder.
         database = database_file(uri)
-        return self._client.create_experiment(name, str(database.parent / "mlruns") if database else None)
+        artifacts = str(database.parent / "mlruns") if database else None
+        return self._client.create_experiment(name, artifacts, TRAINING_VIEW)

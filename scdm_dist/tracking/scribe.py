@@ -104,7 +104,7 @@ class Scribe:
                     time.sleep(RETRY_PAUSE_SECONDS)
                     continue
                 self._refusal = cause
-            self._run_id, self._outage, failing_since = recorder.run_id, None, math.inf
+            self._run_id, self._outage, failing_since = recorder.run_id or None, None, math.inf
 
     def _allowance(self, arguments: dict[str, Any]) -> float:
         """How long the fit should wait for a request, once it has nothing else to do."""
