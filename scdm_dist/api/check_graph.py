@@ -17,7 +17,7 @@ from scdm_dist.evaluation.forecasting import EARLIER_SHARE, RidgeForecast, is_ea
 from scdm_dist.evaluation.locality import Places, distance_table
 from scdm_dist.results.run import Run
 
-ALREADY_DONE = {
+ALREADY_DONE: dict[str, Any] = {
     **dict.fromkeys(("outages", "offsets", "trends", "cycles", "duplicates"), False),
     **dict.fromkeys(("resample", "first_variables"), None),
 }

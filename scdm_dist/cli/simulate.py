@@ -30,7 +30,7 @@ def command(name: str, out: Path, assignments: tuple[str, ...], layout: str, **s
     from scdm_dist.simulators import build_system
     from scdm_dist.simulators.write import write_system
 
-    options = {
+    options: dict[str, Any] = {
         option: _number(option, text) for option, text in common.parse_assignments(assignments).items()
     }
     for path in write_system(build_system(name, **size | options), out, layout):

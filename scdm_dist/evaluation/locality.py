@@ -28,7 +28,7 @@ def distance_table(places: Places, edges: np.ndarray, rng: np.random.Generator) 
     first = rng.integers(places.count, size=RANDOM_PAIRS)
     second = (first + rng.integers(1, places.count, RANDOM_PAIRS)) % places.count
     rows = {}
-    for name, (sources, targets) in {"top_edges": edges.T, "random_pairs": (first, second)}.items():
+    for name, sources, targets in (("top_edges", edges[:, 0], edges[:, 1]), ("random_pairs", first, second)):
         lengths = pd.Series(places.distance(sources, targets))
         rows[name] = (lengths.count(), *lengths.quantile([0.25, 0.5, 0.75]))
     unit = "_km" if places.on_earth else ""
