@@ -1,0 +1,188 @@
+"""Jobs on a real head with token authentication, watched by a real Prometheus."""
+
+import json
+import math
+import os
+import shutil
+import signal
+import socket
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import requests
+import yaml
+from ray.job_submission import JobSubmissionClient
+
+import scdm_dist as sd
+from benchmarks.local_cluster import actor_processes, local_cluster
+
+pytestmark = pytest.mark.ray
+ROOT = Path(__file__).parents[2]
+BIN = Path(sys.executable).parent
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with local_cluster({"num_cpus": 1}, job_api=True) as cluster:
+        cluster.url = f"http://{cluster.webui_url}"
+        yield cluster
+
+
+@pytest.fixture
+def series(tmp_path):
+    sd.simulate("var", variables=6, length=400, seed=0)[0].to_csv(tmp_path / "series.csv", index=False)
+    return tmp_path / "series.csv"
+
+
+def submission(cluster, job, *options):
+    return [BIN / "scdm", "submit", job, "--address", cluster.url, *options]
+
+
+def run(command, **variables):
+    return subprocess.run(command, capture_output=True, text=True, env={**os.environ, **variables})
+
+
+def write_job(**job):
+    Path("job.yaml").write_text(yaml.safe_dump({"name": "trial", **job}))
+    return "job.yaml"
+
+
+def query(database, sql):
+    with closing(sqlite3.connect(database)) as connection:
+        return connection.execute(sql).fetchall()
+
+
+def test_the_small_job_leaves_a_graph_and_an_mlflow_run_which_an_attribution_job_explains(cluster, tmp_path):
+    done = run(submission(cluster, ROOT / "jobs/small.yaml", "--set", "variables=6", "--out", "results"))
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "AUPRC" in done.stdout.upper()
+    fitted = sd.load(tmp_path / "results/run")
+    assert len(fitted.edges()) > 0
+    assert set(query(tmp_path / "results/mlflow.db", "SELECT status FROM runs")) == {("FINISHED",)}
+
+    again = run(submission(cluster, ROOT / "jobs/small.yaml", "--out", "results"))
+    assert again.returncode == 2
+    assert "is not empty" in again.stdout
+
+    values = {"run": fitted.path, "data": tmp_path / "results/data/series.csv", "target": fitted.names[0]}
+    assignments = [f"--set={name}={value}" for name, value in {**values, "workers": 1}.items()]
+    plain = [BIN / "ray", "job", "submit", "--address", cluster.url, "--working-dir", ROOT / "jobs", "--"]
+    out = tmp_path / "explained"
+    done = run([*plain, BIN / "scdm", "submit", "attribution.yaml", "--here", *assignments, "--out", out])
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert pd.read_parquet(out / "attributions.parquet")["total"].abs().sum() > 0
+
+
+def test_a_sweep_nests_its_runs_copies_results_to_a_url_and_resumes(cluster, series, tmp_path):
+    fit = (
+        "scdm fit series.csv --out $out/run --lag 1 --preset paper --workers 0 --set steps=5 --set seed=$seed"
+    )
+    job = write_job(commands=[fit], sweep={"seed": [0, -1]}, files=[series.name])
+    command = submission(cluster, job, "--out", (tmp_path / "bucket").as_uri())
+    store = {"MLFLOW_TRACKING_URI": f"sqlite:///{tmp_path / 'team.db'}"}
+    assert run(command, **store).returncode == 2
+    assert sd.load(tmp_path / "bucket/seed=0/run").config.seed == 0
+
+    done = run([*command, "--set", "seed=0,1", "--resume"], **store)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.count("Already done") == 1
+    assert sd.load(tmp_path / "bucket/seed=1/run").config.seed == 1
+    children = "SELECT value FROM tags JOIN runs USING (run_uuid) WHERE key = 'mlflow.parentRunId'"
+    parents = query(tmp_path / "team.db", f"{children} AND status = 'FINISHED'")
+    assert parents == 2 * query(tmp_path / "team.db", "SELECT run_uuid FROM runs WHERE name = 'trial'")
+
+
+def test_another_token_is_refused(cluster):
+    done = run(submission(cluster, ROOT / "jobs/small.yaml"), RAY_AUTH_TOKEN="another")
+    assert done.returncode == 2
+    assert "token" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+@contextmanager
+def started(command, **options):
+    with subprocess.Popen(command, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@contextmanager
+def prometheus(cluster, folder):
+    """The shipped configuration, pointed at this cluster's token and folder. Yields the API's address."""
+    config = yaml.safe_load((ROOT / "dashboards/prometheus.yml").read_text())
+    (scrape,) = config["scrape_configs"]
+    (folder / "token").write_text(os.environ["RAY_AUTH_TOKEN"])
+    scrape["authorization"]["credentials_file"] = str(folder / "token")
+    files = scrape["file_sd_configs"][0]["files"]
+    files[0] = files[0].replace("/tmp/ray", cluster.head_node.temp_dir)
+    config["global"]["scrape_interval"] = "1s"
+    (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    options = [f"--config.file={folder}/prometheus.yml", f"--storage.tsdb.path={folder}/series"]
+    with started(["prometheus", *options, f"--web.listen-address={address}"]):
+        yield f"http://{address}/api/v1"
+
+
+def answers(api, expression):
+    """Grafana fills in these variables."""
+    for variable, value in {"$run": ".*", "$__rate_interval": "1m", "$__range": "1h"}.items():
+        expression = expression.replace(variable, value)
+    try:
+        reply = requests.get(f"{api}/query", {"query": expression}, timeout=30)
+        reply.raise_for_status()
+    except requests.RequestException:
+        return []
+    return [float(each["value"][1]) for each in reply.json()["data"]["result"]]
+
+
+def eventually(find, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not (found := find()) and time.monotonic() < deadline:
+        time.sleep(0.5)
+    return found
+
+
+@contextmanager
+def endless_job(cluster, series):
+    """Yields once it has a worker. Stopping it must not count as a success."""
+    settings = "--set steps=1000000 --set patience=1000000"
+    job = write_job(commands=[f"scdm fit {series} --out $out/run --lag 1 --preset paper {settings}"])
+    with started(
+        submission(cluster, job, "--out", "results"), stderr=subprocess.PIPE, text=True
+    ) as submitter:
+        job_id = (
+            next(line for line in submitter.stderr if line.startswith("Submitted")).split()[1].rstrip(".")
+        )
+        try:
+            assert eventually(lambda: actor_processes(cluster.global_state, "WorkerActor"))
+            yield
+        finally:
+            JobSubmissionClient(cluster.url).stop_job(job_id)
+        assert "was stopped" in submitter.stderr.read()
+        assert submitter.wait() == 1
+
+
+@pytest.mark.skipif(not shutil.which("prometheus"), reason="Prometheus is not installed")
+def test_every_panel_charts_a_live_run_and_a_stopped_job_is_no_success(cluster, series, tmp_path):
+    dashboard = json.loads((ROOT / "dashboards/grafana.json").read_text())
+    panels = {panel["title"]: panel["targets"][0]["expr"] for panel in dashboard["panels"]}
+    assert sum(len(panel["targets"]) for panel in dashboard["panels"]) == len(panels) == 7
+    with prometheus(cluster, tmp_path) as api, endless_job(cluster, series):
+        assert eventually(lambda: any(answers(api, panels["Tasks per second"])))
+        os.kill(*actor_processes(cluster.global_state, "WorkerActor"), signal.SIGKILL)
+        assert eventually(lambda: answers(api, panels["Recoveries"])) == [1]
+        for title, expression in panels.items():
+            values = eventually(lambda expression=expression: answers(api, expression), 60)
+            assert values, title
+            assert all(math.isfinite(value) and value >= 0 for value in values), title
+            assert any(values) or title == "GPU memory", title
+        assert requests.get(f"{api}/label/run/values", {"match[]": "ray_scdm_progress"}).json()["data"]
