@@ -23,6 +23,7 @@ from scdm_dist.attribution.predictor import ScaledForecaster
 from scdm_dist.attribution.request import check_result_fits, choose_outputs, job_from_arrays
 from scdm_dist.attribution.settings import AttributionSettings, checked_settings
 from scdm_dist.data.read import read
+from scdm_dist.data.series import Series
 from scdm_dist.errors import InputError
 from scdm_dist.execution.devices import choose_device
 from scdm_dist.execution.events import Listener
@@ -166,7 +167,7 @@ def attribute_windows(
             return [*identity(job.with_surrogate(None)), run.edges()[["source", "target", "lag"]].to_csv()]
         return identity(job)
 
-    sizes = sum(block.summary() * len(block) for block in _blocks(job, labels, batch, recipe))
+    sizes: pd.DataFrame = sum(block.summary() * len(block) for block in _blocks(job, labels, batch, recipe))
     return (sizes / len(inputs)).sort_values("total", ascending=False)
 
 
@@ -193,7 +194,7 @@ def _as_surrogate(surrogate: Any) -> Any:
 
 
 def _named_surrogate(
-    name: str, run: Run, series: Any, batch: Batch, deseasonalised: bool
+    name: str, run: Run, series: Series, batch: Batch, deseasonalised: bool
 ) -> Surrogate | None:
     if name == "none":
         return None

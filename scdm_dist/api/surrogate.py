@@ -17,7 +17,7 @@ from scdm_dist.attribution.graph import Edges, as_array, levels, static_edges
 from scdm_dist.attribution.names import adjacency_names, match_names
 from scdm_dist.attribution.predictor import PredictorSurrogate, ScaledForecaster
 from scdm_dist.attribution.terms import static_terms, table_terms
-from scdm_dist.config import Config
+from scdm_dist.config.build import build_config
 from scdm_dist.data.graphs import read_edges
 from scdm_dist.data.preparation import Preparation
 from scdm_dist.data.prepare import prepare
@@ -108,7 +108,7 @@ def _regression(data: Any, graph: Any, lag: int | None) -> Regression:
     names = series.names if series.named else None
     if not terms.edges.lag.any():
         return Regression(series.values, series.bounds, terms, names)
-    panel, preparation = prepare(series, Config(lag=int(terms.edges.lag.max()), duplicates=False))
+    panel, preparation = prepare(series, build_config(lag=int(terms.edges.lag.max()), duplicates=False))
     return _prepared(panel.values, panel.bounds, terms, preparation)._replace(names=names)
 
 
@@ -143,7 +143,7 @@ def _from_run(data: Any, run: Run, lag: int | None) -> Regression:
     fitted = np.flatnonzero(np.isfinite(run.findings.target_facts["noise"]))
     terms = table_terms(run.edges(), run.names, lag or run.lag, every_lag=True, own=fitted)
     regression = _prepared(aligned.values, aligned.bounds, terms, run.preparation)
-    if sorted(series.names) != sorted(run.names):
+    if not series.named or sorted(series.names) != sorted(run.names):
         return regression
     # A model takes its columns in the order of the table that it was trained on, not the run's.
     place = np.array(match_names(run.names, series.names))

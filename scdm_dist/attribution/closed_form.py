@@ -19,6 +19,7 @@ KNOT_QUANTILES = (0.0, 0.07, 0.27, 0.5, 0.73, 0.93, 1.0)
 BENDS = len(KNOT_QUANTILES) - 1
 HELD_OUT_SHARE = 0.2
 FEWEST_ROWS = 10
+ROWS_PER_LINE = 10
 EVIDENCE_ROUNDS = 10
 SCEPTICISM = 2.5
 """An optional term survives only if its squared t-statistic is above about this."""
@@ -178,8 +179,10 @@ class _Design:
         self.used = self._tensor(np.hstack([always, lines >= 0, bent, always]))
         self.complete_only = self._has_enough_complete_rows(problem.train)
 
+        # With few rows per parent, every line has to earn its place.
+        crowded = ROWS_PER_LINE * (lines >= 0).sum(1, keepdims=True) > len(problem.train)
+        optional = self._tensor(np.hstack([~always, problem.terms.optional[lines] | crowded]))
         # A bend's weight times its width is the change of slope, which is what the prior is about.
-        optional = self._tensor(np.hstack([~always, problem.terms.optional[lines]]))
         self.shape_penalty = torch.cat([optional.double(), width.square()], 1) * self.used[:, :-1]
         curve_groups = 1 + self.lines + np.repeat(np.arange(self.curves), BENDS)
         self.groups = self._tensor(np.concatenate([np.arange(1 + self.lines), curve_groups]))
@@ -244,7 +247,8 @@ def _penalty(gram: Tensor, shape: Tensor, groups: Tensor) -> Tensor:
         return torch.zeros_like(columns).index_add_(1, groups, columns)[:, groups]
 
     rows, moment = gram[:, 0, 0, None], gram[:, :-1, -1]
-    strength = torch.full_like(shape, 0.1)
+    # A weak start would let many columns fit few rows exactly, and the noise would seem to be nil.
+    strength = (100 * (shape > 0).sum(1, keepdim=True) / (rows + 1)).clamp_min(0.1).expand_as(shape)
     for _ in range(EVIDENCE_ROUNDS):
         penalty = strength * shape
         inverse = torch.cholesky_inverse(_factor(gram, penalty))

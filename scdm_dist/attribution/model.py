@@ -63,7 +63,7 @@ class Probed:
 
     def __call__(self, x: Tensor) -> Tensor:
         """[batch, output]. Several returned tensors are laid side by side."""
-        result = self.function(x)
+        result = self.function(x.clone())  # it may work in place
         parts = list(result.values()) if isinstance(result, dict) else result
         parts = parts if isinstance(parts, tuple | list) else [parts]
         if not parts or not all(isinstance(part, Tensor) for part in parts):

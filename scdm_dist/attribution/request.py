@@ -131,10 +131,12 @@ def _broadcast(baselines: np.ndarray, shape: tuple[int, ...], settings: Attribut
 
 
 def _poor_fit(surrogate: Any, names: Sequence[str]) -> tuple[str, ...]:
-    poor = np.flatnonzero(surrogate.held_out_r2 < POOR_FIT) if isinstance(surrogate, Surrogate) else []
-    if not len(poor):
+    if not isinstance(surrogate, Surrogate):
+        return ()
+    poor = [name for name, r2 in zip(names, surrogate.held_out_r2.tolist(), strict=True) if r2 < POOR_FIT]
+    if not poor:
         return ()
     return (
-        f"The surrogate hardly predicts {listing([names[i] for i in poor])} (held-out R^2 below {POOR_FIT}). "
+        f"The surrogate hardly predicts {listing(poor)} (held-out R^2 below {POOR_FIT}). "
         "For these the result is close to plain integrated gradients: their parents get little credit.",
     )

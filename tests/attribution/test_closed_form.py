@@ -109,3 +109,33 @@ def test_saved_file_is_versioned(tmp_path):
     for name, message in (("new", "format 99"), ("pickled", "not a saved surrogate")):
         with pytest.raises(sd.InputError, match=message):
             sd.load_surrogate(name)
+
+
+def test_every_form_of_a_graph():
+    data = system_b(300).rename(columns={"x0": "007"})
+    edges = B_EDGES.replace("x0", "007")
+    edges.to_csv("edges.csv", index=False)
+    expected = sd.fit_surrogate(data, edges).weight
+    for graph in (
+        "edges.csv",
+        [("007", "x1", 1), ("x1", "x2", 2)],
+        edges.assign(source=[0, 1], target=[1, 2]),
+    ):
+        assert sd.fit_surrogate(data, graph).weight.equal(expected)
+    unlagged = slopes(sd.fit_surrogate(data, edges[["source", "target"]], lag=3))
+    assert unlagged[1, 2, 2] == pytest.approx(-0.5, abs=0.1)
+    assert sd.fit_surrogate(data, edges[:0]).lag == 1
+
+    samples = chain_data(100)
+    np.save("graph.npy", CHAIN)
+    for graph in (CHAIN.tolist(), torch.tensor(CHAIN) > 0, pd.DataFrame(CHAIN), "graph.npy"):
+        assert sd.fit_surrogate(samples, graph).weight.equal(sd.fit_surrogate(samples, CHAIN).weight)
+    with pytest.raises(sd.InputError, match="whole number"):
+        sd.fit_surrogate(data, edges.assign(lag=-1))
+
+
+def test_many_parents_and_few_rows_do_not_overfit():
+    data, graph = np.random.default_rng(0).normal(size=(200, 120)), np.zeros((120, 120))
+    data[:, 0] += 2 * data[:, 1]
+    graph[1:, 0] = 1
+    assert sd.fit_surrogate(data, graph).r2[0] > 0.65  # 0.8 at best

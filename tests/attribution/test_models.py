@@ -127,3 +127,9 @@ def test_poor_fit_is_named():
 def test_bad_requests_are_refused(change, message):
     with pytest.raises(sd.InputError, match=message):
         sd.attribute(**{"model": mlp(3), "inputs": np.ones((2, 3)), "surrogate": chain_scm()} | change)
+
+
+def test_model_that_works_in_place_leaves_the_inputs_alone():
+    x = np.ones((2, 3))
+    assert_allclose(sd.attribute(lambda p: p.mul_(2).sum(1), x).total, 2 * x)
+    assert (x == 1).all()
