@@ -17,6 +17,7 @@ from scdm_dist.data.read import read
 from scdm_dist.data.series import Series
 from scdm_dist.data.treatments.baseline import Baseline, Sitting, Timing, expected, gain_so_far
 from scdm_dist.data.treatments.cycles import Cycle
+from scdm_dist.data.treatments.outages import find_outages
 from scdm_dist.data.wording import listing
 from scdm_dist.errors import InputError
 from scdm_dist.files import atomic_path, load_arrays, save_arrays
@@ -119,6 +120,9 @@ class Preparation:
         columns = self.columns
         raw = np.where(np.isfinite(series.values), series.values, np.float64(np.nan))
         raw[((raw == 0) & columns.zero_is_missing) | (raw == columns.fill)] = np.nan
+        mixed = (columns.outages > 0) & ~columns.zero_is_missing
+        if mixed.any() and (found := find_outages(raw[:, mixed], series.bounds)):
+            raw[:, mixed] = np.where(found[0], np.nan, raw[:, mixed])
         values = grid.place(raw)
         values -= columns.center
         values /= columns.spread

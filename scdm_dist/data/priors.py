@@ -88,7 +88,7 @@ class Priors:
         return np.stack([self._names.get_indexer(edges[end]) for end in ("source", "target")], axis=1)
 
     def roles(self, live: np.ndarray, original: np.ndarray, notes: list[str]) -> dict[str, Any]:
-        """The `Panel` fields that say which edges are sought. What holds for a copy holds for its original."""
+        """The `Panel` fields that say which edges are sought. A copy passes its role to its original."""
         usable = np.flatnonzero(live & (original == np.arange(len(live))))
         covariates = np.intersect1d(original[self.covariates], usable)
         sources = np.setdiff1d(usable, covariates)
@@ -96,7 +96,8 @@ class Priors:
         if len(sources) < 2 or not len(targets):
             raise InputError(
                 f"A graph needs a target and another variable that vary, and only "
-                f"{count(len(sources), 'variable')} and {count(len(targets), 'target')} remain. {' '.join(notes)}"
+                f"{count(len(sources), 'variable')} and {count(len(targets), 'target')} remain. "
+                + " ".join(notes)
             )
         forbidden = original[self._forbidden]
         edges = None if self._allowed is None else np.unique(original[self._allowed] @ [1, len(live)])

@@ -134,7 +134,7 @@ def test_the_order_of_day_and_month_follows_from_even_steps(tmp_path):
         ("", "empty"),
         (HEAD + "\n", "no rows"),
         ("a,b,a\n1,2,3\n4,5,6\n", "same name: a"),
-        ("a;b\n1,234;5\n2,345;6\n", "Set decimal"),
+        ("a;b\n1,234;5\n987;4\n2,345;6\n", "Set decimal"),
         (TABLE.set_axis(pd.date_range("2024-01-01", periods=12)).to_csv(date_format="%d/%m/%Y"), "day_first"),
         (TABLE.T.to_csv(), "on its side"),
     ],

@@ -235,3 +235,7 @@ def test_customary_codes_are_missing():
     assert preparation.treatments()["outages"].tolist() == [0, 0, 0, 100, 100]
     assert np.isnan(preparation.apply(BASE[:3] * 0 - 999.9).values).all()
     assert not np.isnan(prepared((BASE * 40).round().clip(lower=-99))[0].values).any()
+
+
+def test_a_trend_that_no_cubic_follows():
+    assert distance(prepared(BASE + 10 * np.exp(TIME / 200))[0], BASE) < 0.3

@@ -176,7 +176,7 @@ def _take_times(
     found = find_time(frame, settings)
     if not found:
         return frame, None
-    column, label = frame[found[0]], " and ".join(str(name) or "the first column" for name in found)
+    column, label = frame[found[0]], " and ".join(str(name or "the first column") for name in found)
     if len(found) > 1:
         column = joined(frame[found])
     frame = frame.copy(deep=False)

@@ -51,9 +51,10 @@ def is_number(cell: str) -> bool:
 def decimal_mark(cells: Iterable[str], separator: str = ",") -> str:
     """The mark that these cells use. 1,234 alone settles nothing."""
     votes = {".": 0, ",": 0}
-    unsettled = {}
+    unsettled, hundreds = {}, False
     for cell in map(_plain, cells):
         marks = re.findall("[.,]", cell)
+        hundreds |= len(cell) == 3 and cell.isdigit()
         if not marks or not _DIGITS.fullmatch(cell):
             continue
         if _GROUPED.fullmatch(cell):
@@ -63,6 +64,8 @@ def decimal_mark(cells: Iterable[str], separator: str = ",") -> str:
         if votes["."] + votes[","] > 200:
             break
     if votes["."] == votes[","] and "," in unsettled and separator != ",":
+        if not hundreds:  # with no plain 987 beside them, a wrong choice could change only the unit
+            return ","
         raise InputError(
             f"The comma in {unsettled[',']} may mark decimals or thousands. Set decimal to ',' or '.'."
         )

@@ -111,7 +111,8 @@ def _fills_a_lattice(column: pd.Series, repeats: bool) -> bool:
 
 def _counts_rows(column: pd.Series) -> bool:
     moves = np.diff(column.to_numpy(np.float64, na_value=np.nan))
-    return len(moves) > 4 and moves[0] > 0 and np.allclose(moves, moves[0], rtol=1e-4, atol=0)
+    even = len(moves) > 4 and np.isclose(moves, np.median(moves), rtol=1e-4, atol=0).mean() > 0.7
+    return bool(even and (moves > 0).all())
 
 
 def find_keys(frame: pd.DataFrame, times: pd.Index | None, settings: DataSettings) -> Keys:

@@ -19,6 +19,7 @@ _ZONES = (
     *("Australia/Sydney", "Australia/Adelaide", "Pacific/Auckland", "Asia/Jerusalem", "Africa/Cairo"),
 )
 _OFFSET = r"(?<=:\d\d)(\.\d+)?\s*(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
+_ZONE_NAME = r" [A-Z]{2,3}T$"  # CST names several zones, so such stamps are read as local time
 _TIME_OF_DAY = re.compile(r"\d{1,3}:\d\d(:\d\d([.,]\d+)?)?(\s*[AaPp][Mm])?")
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NAME = "|".join(f"{name}|{name[:3]}" for name in _MONTHS.split())
@@ -65,7 +66,7 @@ def parse_times(column: pd.Series, settings: DataSettings, notes: list[str]) -> 
     if column.dtype.kind == "M":
         return pd.DatetimeIndex(column)
     codes, distinct = pd.factorize(column)
-    texts = pd.Index(distinct.astype(str)).str.strip()
+    texts = pd.Index(distinct.astype(str)).str.strip().str.replace(_ZONE_NAME, "", regex=True)
     if holds_times_of_day(column):
         return _from_times_of_day(texts, codes)
     with warnings.catch_warnings():
@@ -101,14 +102,14 @@ def _from_numbers(column: pd.Series, notes: list[str]) -> pd.Index:
                 return stamps
     for unit, per_second in (("s", 1), ("ms", 1e3), ("us", 1e6), ("ns", 1e9)):
         if 1e8 <= low / per_second <= high / per_second < 5e9:
-            notes.append(f"Read {column.name} as Unix time.")
+            notes.append("Times are in Unix time.")
             stamps = pd.to_datetime(numbers, unit=unit)
             return stamps.round("us") if numbers.dtype.kind == "f" else stamps
     if 20_000 <= low < high < 80_000:
         seconds = np.median(np.diff(np.unique(numbers.dropna()))) * 86_400
         whole_minutes = 30 < seconds < 86_400 and abs(seconds - 60 * round(seconds / 60)) < 1
         if "date" in str(column.name).lower() or whole_minutes:
-            notes.append(f"Read {column.name} as spreadsheet dates.")
+            notes.append("Times are spreadsheet serial numbers.")
             return pd.to_datetime(numbers, unit="D", origin="1899-12-30").round("s")
     return numbers
 

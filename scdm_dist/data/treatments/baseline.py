@@ -13,7 +13,7 @@ from scdm_dist.data.treatments.block import Block, Groups, ratio
 from scdm_dist.data.treatments.cycles import Cycle
 from scdm_dist.data.treatments.periods import find_cycles
 from scdm_dist.data.treatments.subjects import Differences, find_differences
-from scdm_dist.data.treatments.trends import TERMS, Trends, trend_basis
+from scdm_dist.data.treatments.trends import Trends, trend_basis
 
 _ROWS_FOR_ONE_ROUND = 20_000
 
@@ -80,9 +80,7 @@ class Remover:
         found = []
         if settings.cycles:
             self._equalise(sample)
-            self._trends.refit(
-                sample, np.zeros((self._subjects, TERMS, sample.values.shape[1])), tested=False
-            )
+            self._trends.refit(sample, self._trends.none(sample.values.shape[1]), tested=False)
             found = find_cycles(sample, clock, grid, train)
         self._foldings = [folding for folding, _ in found]
         shifts = np.array([shifts for _, shifts in found]).reshape(len(found), self._subjects)
@@ -91,7 +89,7 @@ class Remover:
     def remove(self, block: Block) -> Baseline:
         columns = block.values.shape[1]
         level, gain = self._equalise(block)
-        trend = np.zeros((self._subjects, TERMS, columns))
+        trend = self._trends.none(columns)
         profiles = np.zeros(
             (sum(2 * len(cycle.harmonics) for cycle in self.timing.cycles), columns), np.float32
         )

@@ -83,13 +83,17 @@ class Folding:
         self._bins = Groups(np.arange(len(cells)), self._bin_of_cell, len(bins), len(cells))
         self._cuts = np.searchsorted(cells // len(bins), np.arange(1, self._replicates))
 
-        # Symmetric orthogonalisation keeps each harmonic itself when some phases are never recorded.
         centred = self._basis - rows_in @ self._basis / len(train)
-        scales, axes = np.linalg.eigh(centred.T @ (centred * rows_in[:, None]))
+        scales, axes = np.linalg.eigh(centred.T @ (centred * rows_in[:, None]) / len(train))
         solid = scales > 1e-3 * scales[-1]
-        self._whiten = ((axes[:, solid] / np.sqrt(scales[solid])) @ axes[:, solid].T).astype(np.float32)
-        self._unit = (centred @ self._whiten).astype(np.float32)
-        self._project = np.ascontiguousarray((self._unit * rows_in[:, None]).T, np.float32)
+        # Harmonics are judged one by one. Where some phases are never recorded they cannot be told apart,
+        # and the orthogonal waves nearest to them are judged instead.
+        power = 1 if scales[0] > 0.2 * scales[-1] else 0.5
+        scales, axes = scales[solid], axes[:, solid]
+        self._to_coefficients = (axes * scales ** (power - 1) @ axes.T).astype(np.float32)
+        self._waves = centred.astype(np.float32) @ self._to_coefficients
+        self._measure = (centred @ (axes / scales**power @ axes.T) / len(train)).astype(np.float32)
+        self._project = np.ascontiguousarray((self._measure * rows_in[:, None]).T, np.float32)
         self._share_of_bin = (rows_in / len(train)).astype(np.float32)
         self._rows = len(train)
 
@@ -104,20 +108,21 @@ class Folding:
         empty = (known == 0) & (self._share_of_bin > 0)[:, None] & known.any(axis=0)
         for _ in range(20 if empty.any() else 1):
             amplitudes = self._project @ means
-            fitted = self._unit @ amplitudes + self._share_of_bin @ means
+            fitted = self._waves @ amplitudes + self._share_of_bin @ means
             means[empty] = fitted[empty]
 
         sums -= counts * fitted[self._bin_of_cell]
         scatter: Any = sum(
-            np.square(self._unit[bins].T @ residual)
+            np.square(self._measure[bins].T @ residual)
             for bins, residual in zip(
                 np.split(self._bin_of_cell, self._cuts), np.split(sums, self._cuts), strict=True
             )
         )
-        freedom = self._replicates - 1
-        noise = ratio(scatter * self._replicates / freedom, (known.sum(axis=0) / self._rows) ** 2)
+        replicates = sum(part.any(axis=0) for part in np.split(counts, self._cuts))
+        freedom = np.maximum(replicates - 1, 1)
+        noise = ratio(scatter * replicates / freedom, (known.sum(axis=0) / self._rows) ** 2)
         power, noise = (np.add(*np.split(each.astype(np.float64), 2)) for each in (amplitudes**2, noise))
-        agreement = power / (noise + 1e-9)
+        agreement = power / (noise + 1e-13) * (replicates >= FEWEST_REPEATS)
         surprise = freedom * np.log1p(agreement / freedom)  # -log of the tail of F(2, 2 * freedom)
         surprise[2 * np.array(self.cycle.harmonics) == self.cycle.period] /= 2  # that harmonic has no sine
         harmonics = len(surprise)
@@ -125,8 +130,9 @@ class Folding:
         evidence = np.maximum(
             surprise.max(axis=0) - np.log(harmonics), harmonics * (together - 1 - np.log(together))
         )
-        kept = np.maximum(1 - 3 / (agreement + 1e-9), 0) * (evidence > np.log(100))
-        return (self._whiten @ (amplitudes * np.tile(kept, (2, 1)))).astype(np.float32), evidence
+        by_chance = freedom * (20 ** (1 / freedom) - 1)  # what noise reaches one time in twenty
+        kept = np.maximum(1 - by_chance / (agreement + 1e-9), 0) * (evidence > np.log(100))
+        return (self._to_coefficients @ (amplitudes * np.tile(kept, (2, 1)))).astype(np.float32), evidence
 
     def refit(self, block: Block, removed: np.ndarray) -> None:
         """Update the block and `removed`, the coefficients that are out of it so far."""

@@ -21,23 +21,31 @@ def find_differences(block: Block, train: np.ndarray, subject: np.ndarray) -> Di
     """Compare sequences against the spread among the parts of one, which allows for autocorrelation."""
     owner = subject[train]
     lengths = np.bincount(owner)
-    length = float(np.median(lengths))
+    length = float(np.median(lengths[owner]))
     if len(lengths) < 2 or length < 8:
         return Differences()
-    parts = int(np.clip(length // 12, 4, 16))
+    parts = 4 if length < 40 else 8 if length < 192 else 16
     part = (np.arange(len(owner)) - np.searchsorted(owner, owner)) * parts // lengths[owner]
     groups = Groups(train, owner * parts + part, len(lengths) * parts, len(subject))
     counts, means, variances = (each.reshape(len(lengths), parts, -1) for each in groups.moments(block))
 
     differs, chance = _compare(means, counts)
-    level = differs and (length >= _LONG or _persists(means[..., chance < 0.05], counts[..., chance < 0.05]))
+    long = length >= (_LONG if len(lengths) >= 8 else _LONG / 3)  # few sequences cannot show a fading start
+    level = differs and (long or _persists(means[..., chance < 0.05], counts[..., chance < 0.05]))
     if length < _FEWEST_FOR_SCALE or (differs and not level):
         return Differences(level)
     usable = (counts > 3) & (variances > 1e-12)
     log_scale = np.log(np.where(usable, variances, 1)) / 2
     own = ratio((log_scale * usable).sum(axis=1), usable.sum(axis=1))
-    scale = _compare(log_scale, usable * 1.0)[0] and bool(np.quantile(own.std(axis=0), 0.75) > 0.25)
+    apart = np.sqrt(_between(own, usable.sum(axis=1)) / np.maximum(usable.sum(axis=(0, 1)), 1))
+    scale = bool(np.mean((_compare(log_scale, usable * 1.0)[1] < 1e-3) & (apart > 0.25)) > 0.25)
     return Differences(level or scale, scale)
+
+
+def _between(own: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The weighted sum of squares of [sequence, column] about each column's mean."""
+    overall = ratio((own * weights).sum(axis=0), weights.sum(axis=0))
+    return (weights * (own - overall) ** 2).sum(axis=0)
 
 
 def _compare(means: np.ndarray, counts: np.ndarray) -> tuple[bool, np.ndarray]:
@@ -46,18 +54,19 @@ def _compare(means: np.ndarray, counts: np.ndarray) -> tuple[bool, np.ndarray]:
 
     totals = counts.sum(axis=1)
     own = ratio((means * counts).sum(axis=1), totals)
-    overall = ratio((own * totals).sum(axis=0), totals.sum(axis=0))
     sequences = (totals > 0).sum(axis=0)
     top, bottom = np.maximum(sequences - 1, 1), np.maximum((counts > 0).sum(axis=(0, 1)) - sequences, 1)
-    between = (totals * (own - overall) ** 2).sum(axis=0) / top
+    between = _between(own, totals) / top
     within = (counts * (means - own[:, None]) ** 2).sum(axis=(0, 1)) / bottom
     chance = fdtrc(top, bottom, between / (within + 1e-12))
-    return bool(chance.min() * len(chance) < 1e-4 or np.median(chance) < 0.01), chance
+    return bool(chance.min() * len(chance) < 1e-3 or np.median(chance) < 0.01), chance
 
 
 def _persists(means: np.ndarray, counts: np.ndarray) -> bool:
     """An offset ties a sequence's end to its start as firmly as to its middle. A starting state fades."""
-    known = counts > 0
+    quarters = (len(means), 4, -1, means.shape[-1])
+    rows = counts.reshape(quarters).sum(axis=2)
+    means, known = ratio((means * counts).reshape(quarters).sum(axis=2), rows), rows > 0
     centred = (means - ratio((means * known).sum(axis=0), known.sum(axis=0))) * known
     neighbours = (centred[:, 1:] * centred[:, :-1]).mean()
     ends = (centred[:, 0] * centred[:, -1]).mean()

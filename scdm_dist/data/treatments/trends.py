@@ -1,23 +1,28 @@
-"""Smooth trends: a polynomial of degree at most three, where the series keeps returning to it."""
+"""Smooth trends: a polynomial of as low a degree as will do, where the series keeps returning to it."""
 
 from itertools import pairwise
 
 import numpy as np
+from numpy.polynomial.legendre import legvander
 
 from scdm_dist.data.treatments.block import Block, ratio
 
-TERMS = 4
+_TERMS = 10
+_CUBIC = 4
 _FEWEST_ROWS = 64
-_MOST_ROWS = 4096
+_MOST_ROWS = 2048
 _STRETCHES = 32
 
 
 def trend_basis(position: np.ndarray, span: np.ndarray) -> np.ndarray:
-    """[row, term]. Beyond the fitted span it follows the tangent, because a cubic soon runs wild."""
+    """[row, term]. Beyond the fitted span it goes straight on, because a polynomial soon runs wild."""
     time = 2 * (position - span[0]) / max(span[1] - span[0], 1) - 1
-    inside = np.clip(time, -1, 1)[:, None]
-    powers = np.arange(TERMS)
-    return inside**powers + powers * inside ** np.maximum(powers - 1, 0) * (time[:, None] - inside)
+    inside = np.clip(time, -1, 1)
+    basis = legvander(inside, _TERMS - 1)
+    beyond = time != inside
+    slope = (basis[beyond] - legvander(0.8 * inside[beyond], _TERMS - 1)) / 0.2  # over the last tenth
+    basis[beyond] += slope * np.abs(time - inside)[beyond, None]
+    return basis
 
 
 class Trends:
@@ -39,6 +44,10 @@ class Trends:
                     (number, slice(start, stop), basis.astype(np.float32), rows, basis[rows - start])
                 )
 
+    def none(self, columns: int) -> np.ndarray:
+        """[subject, term, column], with no terms if no subject is long enough to have a trend."""
+        return np.zeros((len(self.spans), _TERMS if self._pieces else 0, columns))
+
     def refit(self, block: Block, removed: np.ndarray, tested: bool) -> None:
         """Update the block and `removed` [subject, term, column], the trends that are out of it so far."""
         for number, everywhere, basis, rows, fitted_basis in self._pieces:
@@ -57,33 +66,48 @@ class Trends:
 
 
 def _fit(values: np.ndarray, weights: np.ndarray, basis: np.ndarray, tested: bool) -> np.ndarray:
+    """Coefficients [term, column]: of the trend that the tests accept, or else of any cubic."""
     products = (basis[:, :, None] * basis[:, None]).reshape(len(basis), -1)
-    root = np.linalg.cholesky((weights.T @ products).reshape(-1, TERMS, TERMS) + 1e-7 * np.eye(TERMS))
-    gains = np.linalg.solve(root, (values.T @ basis)[..., None])  # each term's, given those of lower degree
-    coefficients = np.linalg.solve(root.mT, gains)[..., 0].T
+    gram = (products.sum(axis=0, keepdims=True) if weights.all() else weights.T @ products).reshape(
+        -1, _TERMS, _TERMS
+    )
+    whiten = np.linalg.inv(np.linalg.cholesky(gram + 1e-7 * np.eye(_TERMS)))
+    gains = (whiten @ (values.T @ basis)[..., None])[..., 0]  # each term's, given those of lower degree
+
+    def coefficients(kept: np.ndarray) -> np.ndarray:
+        return (whiten.mT @ (gains * kept)[..., None])[..., 0].T
+
     if not tested:
-        return coefficients
-    noise, returns = _slow_noise(values - (basis @ coefficients) * weights, weights)
-    strength = gains[..., 0] ** 2 / (noise[:, None] + 1e-9)
-    strength[:, 0] = 0
-    needed = np.maximum.accumulate(strength[:, ::-1], axis=1)[:, ::-1] > 12
-    needed &= (returns & (strength.max(axis=1) > 30))[:, None]
-    return np.linalg.solve(root.mT, gains * needed[..., None])[..., 0].T
+        return coefficients(np.arange(_TERMS) < _CUBIC)
+    accepted = np.zeros(gains.shape, bool)
+    # A supple curve follows even a random walk, so it must leave far less wandering behind than a cubic.
+    for terms, most_wandering in ((_CUBIC, 1.0), (_TERMS, 0.4)):
+        offered = np.arange(_TERMS) < terms
+        noise, wandering = _slow_noise(values - (basis @ coefficients(offered)) * weights, weights, terms)
+        strength = gains**2 / (noise[:, None] + 1e-9) * offered
+        strength[:, 0] = 0
+        needed = np.maximum.accumulate(strength[:, ::-1], axis=1)[:, ::-1] > 12
+        new = strength[:, 1 if terms == _CUBIC else _CUBIC :].max(axis=1) > np.where(accepted[:, 0], 12, 36)
+        accepted |= needed & (new & (wandering < most_wandering))[:, None]
+    return coefficients(accepted)
 
 
-def _slow_noise(residual: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Per column: the long-run variance, and whether the residual is stationary.
+def _slow_noise(residual: np.ndarray, weights: np.ndarray, terms: int) -> tuple[np.ndarray, np.ndarray]:
+    """Per column: the long-run variance, and the variance between stretches over that within them.
 
-    The means of a random walk's stretches vary several times more than it does within one.
+    The second is near zero for a stationary series, and about five for a random walk less a cubic.
     """
     starts = np.arange(_STRETCHES) * len(residual) // _STRETCHES
     counts = np.add.reduceat(weights, starts)
     means = ratio(np.add.reduceat(residual, starts), counts)
     between = (counts * means**2).sum(axis=0)
-    within = np.square(residual).sum(axis=0) - between
-    stretches = (counts > 0).sum(axis=0)
+    within = np.einsum("ij,ij->j", residual, residual) - between
+    freedom = (counts > 0).sum(axis=0) - terms
     carry = ratio((means[1:] * means[:-1]).sum(axis=0), np.square(means).sum(axis=0))
-    carry = np.clip(carry + 0.15, 0, 0.9)  # fitting the trend lowers it by about this much
-    noise = ratio(between, stretches - TERMS) * (1 + carry) / (1 - carry)
-    exact = between + within < 1e-10 * counts.sum(axis=0)
-    return noise, (stretches >= 12) & ((between < 1.5 * within) | exact)
+    carry = np.clip(
+        carry + 1.2 * terms / _STRETCHES, 0, 0.9
+    )  # fitting the trend lowers it by about this much
+    wandering = ratio(between, within + 1e-10 * counts.sum(axis=0))
+    return ratio(between, freedom) * (1 + carry) / (1 - carry), np.where(
+        freedom >= 2 * terms, wandering, np.inf
+    )
