@@ -79,6 +79,8 @@ def check_graph(
         if refit
         else "The discovered graph is the run's own. The check is fair if the run never saw the later rows.",
     ]
+    if edges.empty:
+        notes.append("It has no edges, so all graphs are the same. top_k checks the strongest pairs instead.")
     if not places:
         notes.append("With coordinates, distances and a distance-matched graph are checked too.")
     return GraphChecks(

@@ -88,6 +88,8 @@ def _compare(
     edges, marked = read_truth(truth, scores.source_names if scores.complete else None)
     withheld = marked.union(as_names([hidden] if isinstance(hidden, str) else hidden), sort=False)
     observed = align(scores, edges, withheld)
+    if _is_run(run):
+        observed = _sought(observed, run)
     return rank(scores, observed), observed, edges.renumbered(withheld, observed.target_names)
 
 
@@ -100,6 +102,13 @@ def _scored_pairs(run: "Run", readout: str | None) -> Pairs:
     sources = slots if findings.sources is None else findings.sources[targets, slots]
     kept = sources >= 0
     return Pairs(names, names, sources[kept], targets[kept], scores[targets, slots][kept], True)
+
+
+def _sought(edges: Pairs, run: "Run") -> Pairs:
+    """Without the pairs that the run was told to leave alone: those of covariates and of unchosen targets."""
+    covariates, chosen = run.config.covariates, run.config.targets
+    sources, targets = (names[~names.isin(covariates)] for names in (edges.source_names, edges.target_names))
+    return edges.renumbered(sources, targets if chosen is None else targets[targets.isin(chosen)])
 
 
 def _opened(run: Any) -> Any:

@@ -27,6 +27,12 @@ def test_a_run_ranks_as_its_scores_do_and_selects_as_its_edges_do(settings):
         assert (result.selected, result.recall) == (len(edges), hits / result.edges)
 
 
+def test_only_the_pairs_that_were_sought_are_judged():
+    series, truth = sd.simulate("var", variables=8, length=400)
+    result = sd.evaluate(sd.fit(series, targets=["x0", "x1"], covariates=["x7"], **PAPER), truth)
+    assert (result.pairs, result.edges) == (2 * 6, truth.iloc[:7, :2].sum(axis=None))
+
+
 def test_latents_are_scored_against_hidden_drivers():
     series, truth = sd.simulate("var", variables=8, length=400, hidden=2)
     result = sd.evaluate(sd.fit(series, latents=2, **PAPER), truth)
