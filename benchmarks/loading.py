@@ -42,7 +42,7 @@ def read_and_prepare(path: Path) -> float:
 
 
 def main() -> None:
-    rows, sensors = (30 * DAY, 100) if parser(__doc__).parse_args().quick else (365 * DAY, 3834)
+    rows, sensors = (30 * DAY, 100) if (quick := parser(__doc__).parse_args().quick) else (365 * DAY, 3834)
     array_bytes, table = 8 * rows * sensors, []
     with tempfile.TemporaryDirectory() as folder:
         in_fresh_process(write_year, Path(folder), rows, sensors)
@@ -57,10 +57,12 @@ def main() -> None:
                     "pandas read (s)": bare.result,
                     "Read and prepare (s)": ours.result,
                     "Ratio": time,
-                    f"Within {TIME_TARGET}x": verdict(time, TIME_TARGET, at_most=True),
+                    f"Within {TIME_TARGET}x": None if quick else verdict(time, TIME_TARGET, at_most=True),
                     "Peak memory (GB)": ours.peak_bytes / GB,
                     "Over the array": memory,
-                    f"Within {MEMORY_TARGET}x": verdict(memory, MEMORY_TARGET, at_most=True),
+                    f"Within {MEMORY_TARGET}x": None
+                    if quick
+                    else verdict(memory, MEMORY_TARGET, at_most=True),
                 }
             )
     print_table(

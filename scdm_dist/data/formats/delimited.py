@@ -42,6 +42,13 @@ class Layout:
     """Columns of names, which stay text even where they look like numbers."""
     notes: list[str]
 
+    @property
+    def missing(self) -> list[str] | dict[int, list[str]]:
+        """What pandas should read as missing. NA may be a name, and a list per column is slow."""
+        if not self.labels or self.width > 100:
+            return _MISSING
+        return {i: [""] if i in self.labels else _MISSING for i in range(self.width)}
+
 
 def read_delimited(location: Location, settings: DataSettings) -> tuple[pd.DataFrame, list[str]]:
     """The table, and notes on what was skipped. Columns are numbered when there is no header."""
@@ -58,7 +65,7 @@ def read_delimited(location: Location, settings: DataSettings) -> tuple[pd.DataF
             names=range(layout.width),
             dtype=dict.fromkeys(layout.labels, str),
             keep_default_na=False,
-            na_values={i: [""] if i in layout.labels else _MISSING for i in range(layout.width)},
+            na_values=layout.missing,
             skipinitialspace=True,
         )
     frame = _without_padding(frame, layout.names)
@@ -212,7 +219,8 @@ def _names(rows: Rows, header: int, width: int) -> list[str]:
 def _without_padding(frame: pd.DataFrame, names: list[str] | None) -> pd.DataFrame:
     """Spreadsheets pad a table with empty rows below it and nameless empty columns beside it."""
     nameless = [i for i in frame.columns if not names[i]] if names else frame.columns[-1:]
-    frame = frame.drop(columns=[i for i in nameless if frame[i].isna().all()])
+    for empty in [i for i in nameless if frame[i].isna().all()]:
+        del frame[empty]
     if len(frame) and frame.iloc[-1].isna().all():
         frame = frame.loc[: frame.last_valid_index()]
     return frame

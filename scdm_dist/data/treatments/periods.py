@@ -15,6 +15,7 @@ from scdm_dist.data.treatments.cycles import FEWEST_REPEATS, Cycle, Folding
 _FAMILIAR = (7, 12, 24, 48, 52, 96, 144, 168, 288, 336, 365, 672, 720, 1440, 2016)
 _FEWEST_PERIODS = 5
 _MOST_FOUND = 4
+_MOST_SEARCHED_ROWS = 2**15
 _BAND = 32
 
 Shifts = np.ndarray
@@ -27,8 +28,9 @@ def find_cycles(block: Block, clock: Clock, grid: Grid, train: np.ndarray) -> li
     unshifted = np.zeros(grid.subject[-1] + 1)
     elapsed, wall = grid.position(clock), grid.position(clock, wall=True)
 
-    def adopt(options: list[Cycle], shifts: Shifts) -> bool:
-        best, most = None, np.log(1e4 * block.values.shape[1])
+    def adopt(options: list[Cycle], shifts: Shifts, rivals: float = 1) -> bool:
+        """`rivals` is the number of periods that these were picked from."""
+        best, most = None, np.log(1e4 * rivals * block.values.shape[1])
         for cycle in options:
             folding = Folding(cycle, (wall if cycle.wall else elapsed) + shifts[grid.subject], train)
             if folding.repeats >= FEWEST_REPEATS:
@@ -47,13 +49,14 @@ def find_cycles(block: Block, clock: Clock, grid: Grid, train: np.ndarray) -> li
             adopt([local, cycle] if np.ptp(wall - elapsed) else [local], unshifted)
 
     piece = max(pairwise(np.searchsorted(train, grid.bounds)), key=lambda ends: ends[1] - ends[0])
-    longest = train[slice(*piece)]
+    longest = train[slice(*piece)][:_MOST_SEARCHED_ROWS]
     for _ in range(_MOST_FOUND):
         for period in _locked_periods(block.take(longest)):
             cycle = _cycle(f"cycle of {period:.4g} steps", period, 144 if period in _FAMILIAR else 16, found)
             if cycle.harmonics[:1] == (1,):
                 aligned = clock.dated or len(unshifted) == 1
-                if adopt([cycle], unshifted if aligned else _shifts(cycle, block, grid, longest)):
+                shifts = unshifted if aligned else _shifts(cycle, block, grid, longest)
+                if adopt([cycle], shifts, 1 if period in _FAMILIAR else len(longest) / 2):
                     break
         else:
             break
