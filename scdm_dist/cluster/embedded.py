@@ -1,5 +1,6 @@
 """A Ray that belongs to one run: on loopback, behind a fresh token, and gone afterwards."""
 
+import logging
 import os
 import secrets
 import signal
@@ -15,7 +16,7 @@ from unittest import mock
 
 import ray
 from ray._private import node, ray_constants, worker
-from ray._raylet import AuthenticationTokenLoader, Config
+from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
 # Ray's sockets lie under its folder, and a socket's path is limited to about 100 bytes.
 LONGEST_TEMP_ROOT = 20
@@ -93,7 +94,7 @@ def driver(**options: Any) -> Iterator[None]:
     ):
         try:
             with _sigterm_kept():
-                ray.init(log_to_driver=False, logging_level="ERROR", **options)
+                ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)
             with _sigterm_heard():
                 yield
         finally:

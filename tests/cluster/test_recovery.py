@@ -1,0 +1,92 @@
+"""A disturbed fit ends with the undisturbed scores. `python -m benchmarks.recovery` has the whole matrix."""
+
+import os
+import resource
+import signal
+import sqlite3
+import threading
+from contextlib import closing
+from functools import cache, partial
+
+import pytest
+
+from benchmarks import recovery
+from benchmarks.local_cluster import local_cluster
+from benchmarks.recovery import (
+    NODE,
+    SETTINGS,
+    TOLERANCE,
+    Striker,
+    difference,
+    fit,
+    fit_elsewhere,
+    undisturbed,
+)
+
+pytestmark = pytest.mark.ray
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with local_cluster(NODE, NODE) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def baseline(cluster):
+    return cache(lambda preset: undisturbed(cluster, SETTINGS[preset]))
+
+
+@pytest.mark.parametrize("preset", SETTINGS)
+def test_zero_one_and_two_workers_give_the_same_scores(cluster, baseline, preset):
+    expected = fit(SETTINGS[preset], workers=0)
+    assert difference(fit(SETTINGS[preset], address=cluster.address, workers=1), expected) < 1e-4
+    assert difference(baseline(preset)[0], expected) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("preset", "victim", "stage", "cause"),
+    [
+        ("screened", "worker", "screen", "worker"),
+        ("screened", "server", "train", "server"),
+        ("paper", "node", "train", "worker"),
+    ],
+)
+def test_a_loss_changes_no_score(cluster, baseline, preset, victim, stage, cause):
+    expected, moments = baseline(preset)
+    outcome = recovery.disturb(cluster, victim, SETTINGS[preset], expected, {stage: moments[stage]})
+    assert outcome.struck == [stage]
+    assert outcome.recoveries == {cause: 1}
+    assert outcome.difference < TOLERANCE
+
+
+def signal_soon(number):
+    """From another thread, so that it most likely finds the driver waiting inside Ray."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Timer(0.02, os.kill, (os.getpid(), number)).start()
+
+
+def fill_the_disk():
+    """From here on, writing a file fails as it does on a full disk."""
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+
+def test_an_interrupted_driver_resumes_in_the_same_mlflow_run(cluster, tmp_path):
+    settings = {"preset": "paper", "steps": 200}
+    where = {"address": cluster.address, "workers": 2, "out": tmp_path / "run", "resume": True}
+    where["track"] = f"sqlite:///{tmp_path / 'mlflow.db'}"
+    for strike, exit_code in [
+        (partial(signal_soon, signal.SIGTERM), 128 + signal.SIGTERM),
+        (partial(signal_soon, signal.SIGINT), 1),
+        (partial(signal_soon, signal.SIGKILL), -signal.SIGKILL),
+        (fill_the_disk, 1),
+    ]:
+        assert fit_elsewhere(settings, **where, listeners=[Striker({"train": 5}, strike)]) == exit_code
+        assert not (tmp_path / "run/run.json").exists()
+
+    watcher = Striker({}, print)
+    scores = fit(settings, **where, listeners=[watcher])
+    assert difference(scores, undisturbed(cluster, settings)[0]) < TOLERANCE
+    assert watcher.chances.count("train") < settings["steps"] - 10
+    with closing(sqlite3.connect(tmp_path / "mlflow.db")) as store:
+        assert store.execute("SELECT status FROM runs").fetchall() == [("FINISHED",)]
