@@ -54,7 +54,7 @@ class DataSettings(Settings):
     value_column: str | None = None
     """In a long table, the column of values."""
     ignore: Names = ()
-    """Columns to leave out."""
+    """Columns or variables to leave out."""
     first_variables: int | None = Field(default=None, ge=2)
     """Keep only this many variables, from the left."""
     transpose: bool | None = None
@@ -79,7 +79,7 @@ class DataSettings(Settings):
     gaps: bool = True
     """Keep lags from bridging absent time steps."""
     outages: bool = True
-    """Treat sudden drops to exactly zero as missing."""
+    """Treat sudden drops to exactly zero, and codes such as -999, as missing."""
     duplicates: bool = True
     """Fit one of each group of columns that are linear copies."""
     offsets: bool = True

@@ -40,7 +40,7 @@ def read(data: Any, settings: DataSettings | None = None, **keywords: Any) -> Se
 
 def _read(data: Any, settings: DataSettings) -> Series:
     if isinstance(data, Series):
-        return data
+        return data.without([name for name in settings.ignore if name in data.names])
     if isinstance(data, str | os.PathLike):
         return join([_read_location(location, settings) for location in locate(data)])
     if isinstance(data, pd.DataFrame | pd.Series):
@@ -117,7 +117,4 @@ def _adjusted(series: Series, settings: DataSettings) -> Series:
     if settings.transpose:
         turned = series.values.reshape(len(series.bounds) - 1, -1, len(series.names)).swapaxes(1, 2)
         series = Series.of(turned).noting(*series.notes)
-    if kept := [name for name in series.names if name not in settings.ignore] if settings.ignore else None:
-        note = f"Left out, as asked: {', '.join(settings.ignore)}."
-        series = replace(series, names=tuple(kept), values=series.select(kept)).noting(note)
-    return series
+    return series.without(settings.ignore)

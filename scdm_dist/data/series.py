@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from scdm_dist.data.wording import listing
+from scdm_dist.data.wording import left_out, listing
 from scdm_dist.errors import InputError
 
 
@@ -51,6 +51,14 @@ class Series:
 
     def noting(self, *notes: str) -> "Series":
         return replace(self, notes=(*notes, *self.notes))
+
+    def without(self, names: Sequence[str]) -> "Series":
+        if not names:
+            return self
+        if unknown := [name for name in names if name not in self.names]:
+            raise InputError(f"ignore names {listing(unknown)}, but the variables are {listing(self.names)}.")
+        kept = tuple(name for name in self.names if name not in names)
+        return replace(self, names=kept, values=self.select(kept)).noting(left_out(names))
 
     def to_frame(self) -> pd.DataFrame:
         return pd.DataFrame(self.values, index=self.times, columns=list(self.names))

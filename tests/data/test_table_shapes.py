@@ -106,7 +106,8 @@ def test_files_of_different_variables_are_refused():
 
 
 def test_columns_can_be_left_out():
-    assert read(WIDE, ignore=["x1"], first_variables=3).names == ("x0", "x2", "x3")
+    for data in (WIDE, LONG, WIDE.to_numpy(), read(WIDE)):
+        assert read(data, ignore=["x1"], first_variables=3).names == ("x0", "x2", "x3")
     with pytest.raises(InputError, match="x9"):
         read(WIDE, ignore="x9")
 

@@ -119,7 +119,7 @@ def test_trajectories_from_different_states_keep_their_levels(start):
 
 
 @pytest.mark.parametrize(
-    "table", [BASE + 100, BASE - 100, BASE, (BASE * 10 + 300).round(), BASE + 100 + wave()]
+    "table", [BASE + 100, BASE - 100, BASE, BASE + 3, (BASE * 10 + 300).round(), BASE + 100 + wave()]
 )
 def test_zeros_that_are_outages_are_missing(table):
     panel, preparation = prepared(with_outages(table, 0))

@@ -11,11 +11,11 @@ import pandas as pd
 from scdm_dist.config.data import DataSettings
 from scdm_dist.data.layout.numerals import to_numbers
 from scdm_dist.data.layout.ordering import in_time_order, pivot, restarts, steps_in
-from scdm_dist.data.layout.roles import column_named, find_keys, find_time, is_label_name, text_columns
+from scdm_dist.data.layout.roles import find_keys, find_time, is_label_name, text_columns
 from scdm_dist.data.layout.stamps import holds_dates, joined, localise, parse_times
 from scdm_dist.data.series import Series
 from scdm_dist.data.tables import unguard
-from scdm_dist.data.wording import count, listing
+from scdm_dist.data.wording import count, left_out, listing
 from scdm_dist.errors import InputError
 
 _FOOTER = re.compile(r"(grand |sub)?totals?|sum|summe|mean|average|```", re.IGNORECASE)
@@ -27,7 +27,11 @@ def from_frame(frame: pd.DataFrame, settings: DataSettings) -> Series:
     frame = _upright(frame, settings.transpose)
     named = frame.columns.dtype.kind != "i" or not frame.columns.equals(pd.RangeIndex(frame.shape[1]))
     frame, row_labels = _with_keys_as_columns(frame, notes)
-    frame = _without_ignored(_without_footer(frame, notes), settings, notes)
+    frame = _without_footer(frame, notes)
+    ignored = {str(name): name for name in frame.columns if named and str(name) in settings.ignore}
+    if ignored:
+        notes.append(left_out(ignored))
+        frame = frame.drop(columns=list(ignored.values()))
     if frame.empty:
         raise InputError("The table has no values. Give a row per time step and a column per variable.")
     frame = _with_numbers(frame, decimal, settings, notes)
@@ -70,7 +74,8 @@ def from_frame(frame: pd.DataFrame, settings: DataSettings) -> Series:
     present, starts = np.unique(sequence, return_index=True)
     labels = tuple(subjects[code] for code in present) if keys.subject else None
     series = Series(tuple(names), values, np.append(starts, len(values)), times, labels, tuple(notes))
-    return replace(series, named=named or bool(keys.variable))
+    series = replace(series, named=named or bool(keys.variable))
+    return series.without([name for name in settings.ignore if name not in ignored])
 
 
 def _upright(frame: pd.DataFrame, transpose: bool | None) -> pd.DataFrame:
@@ -130,13 +135,6 @@ def _without_footer(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
         notes.append(f"Left out the last row, marked {footer[0]}.")
         frame = frame.iloc[:-1]
     return frame
-
-
-def _without_ignored(frame: pd.DataFrame, settings: DataSettings, notes: list[str]) -> pd.DataFrame:
-    if not settings.ignore:
-        return frame
-    notes.append(f"Left out, as asked: {listing(settings.ignore)}.")
-    return frame.drop(columns=[column_named(frame, name, "A name in ignore") for name in settings.ignore])
 
 
 def _with_numbers(

@@ -70,4 +70,4 @@ def _ordinary_moves(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     step = np.sqrt(ratio(np.square(moves).sum(axis=0), pairs)) * (pairs >= 10)
     continuous = ((moves == 0) & usable).sum(axis=0) < 0.005 * pairs
     negative = ratio(((later < 0) & usable).sum(axis=0), pairs)
-    return step, continuous & (negative > 0.05) & (negative < 0.95)
+    return step, continuous & (negative > 0) & (negative < 1)
