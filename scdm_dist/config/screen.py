@@ -8,3 +8,9 @@ from scdm_dist.config.base import Settings
 class ScreenSettings(Settings):
     fdr: float = Field(0.05, gt=0, lt=1)
     """Expected share of false edges in the selected graph."""
+    interactions: bool = True
+    """Look for parents that act through a product."""
+    robust: bool = True
+    """Treat heavy tails, shared volatility and unit roots."""
+    hidden_drivers: bool = True
+    """Look for hidden common drivers, and condition on them if there are any."""

@@ -1,0 +1,125 @@
+"""Per-series treatments that keep Gaussian evidence honest: heavy tails, unit roots and missing values."""
+
+import os
+
+import torch
+from torch import Tensor
+
+from scdm_dist.discovery.screened.shapes import fit_shape_mixing
+
+X = lambda k, v: type(v)(os.environ.get(k, v))
+
+KNOTS = 41
+KNOT_REACH = 3.0
+"""Knots sit at the quantiles of evenly spaced normal scores, out to this many standard deviations."""
+HEAVY_KURTOSIS = X("KURT", 6.0)
+DICKEY_FULLER_CRITICAL = X("DF", -3.43)
+"""The 1% point of the test with a constant."""
+MOST_ROWS = 8192
+"""Distributions are estimated from at most this many evenly spaced rows."""
+
+
+def interpolate(value: Tensor, knots: Tensor, levels: Tensor) -> Tensor:
+    """The piecewise-linear map knots -> levels of each variable, [variable, ...], continued straight."""
+    right = torch.searchsorted(knots, value.detach().contiguous()).clamp(1, knots.shape[1] - 1) - 1
+    slopes = levels.diff(dim=1) / knots.diff(dim=1)
+    return levels.gather(1, right) + slopes.gather(1, right) * (value - knots.gather(1, right))
+
+
+def normal_score_map(value: Tensor) -> tuple[Tensor, Tensor]:
+    """Knots and levels, both strictly rising, that take each series to its normal scores. Ties share one."""
+    ordered = value.sort(dim=1).values.double()  # NaN sorts last
+    count = (~ordered.isnan()).sum(1, keepdim=True).clamp_min(1)
+    ordered = ordered.nan_to_num(nan=torch.inf)
+    scores = torch.linspace(-KNOT_REACH, KNOT_REACH, KNOTS, dtype=ordered.dtype, device=value.device)
+    shares = torch.special.ndtr(scores)
+    shares[0], shares[-1] = 0, 1
+    knots = ordered.gather(1, (shares * (count - 1)).round().long()).nan_to_num(posinf=0)
+    below, through = (torch.searchsorted(ordered, knots, right=side) for side in (False, True))
+    levels = torch.special.ndtri(((below + through) / (2 * count)).clamp(1e-6, 1 - 1e-6))
+    # Tied knots are spread a hair apart, so that the map can be inverted.
+    spread = 1e-5 * scores
+    return knots + spread * (1 + knots.abs().amax(1, keepdim=True)), levels + spread * 4
+
+
+def fill_missing(value: Tensor, persistence: Tensor, starts: Tensor) -> Tensor:
+    """Replace NaN in [variable, ..., time] by the last value seen, decayed. Nothing comes from the future."""
+    missing = value.isnan()
+    time = torch.arange(value.shape[-1], device=value.device)
+    last_seen = torch.where(missing & ~starts, 0, time).cummax(-1).values
+    return value.masked_fill(missing, 0).gather(-1, last_seen) * persistence ** (time - last_seen)
+
+
+def lagged(value: Tensor, lag: int) -> Tensor:
+    return torch.nn.functional.pad(value, (lag, 0))[..., : value.shape[-1]]
+
+
+def kurtosis(value: Tensor) -> Tensor:
+    squares = (value - value.nanmean(1, keepdim=True)).square()
+    return squares.square().nanmean(1) / squares.nanmean(1).square()
+
+
+def first_correlation(value: Tensor, position: Tensor) -> Tensor:
+    """The slope of each series on its previous value, held between 0 and 1."""
+    previous = lagged(value, 1).where((position > 0) & ~value.isnan(), torch.nan)
+    return ((value * previous).nansum(1) / previous.square().nansum(1)).nan_to_num(0.0).clamp(0, 1)
+
+
+def dickey_fuller(value: Tensor, position: Tensor) -> Tensor:
+    """The augmented Dickey-Fuller statistic of each series, with a constant and two lagged changes."""
+    changes = [lagged(value, lag) - lagged(value, lag + 1) for lag in range(3)]
+    columns = torch.stack((torch.ones_like(value), *changes[1:], lagged(value, 1), changes[0]), 1)
+    usable = (position >= 3) & ~columns.isnan().any(1)
+    columns = torch.where(usable[:, None], columns, 0).double()
+    gram = columns @ columns.mT
+    gram.diagonal(dim1=1, dim2=2).mul_(1 + 1e-10).add_(1e-12)
+    factor = torch.linalg.cholesky(gram)
+    return factor[:, -1, -2] / factor[:, -1, -1] * (usable.sum(1) - 4).clamp_min(1).sqrt()
+
+
+def fit_conditioning(value: Tensor, position: Tensor, robust: bool) -> dict[str, Tensor]:
+    """What `condition` and the shapes need, for the series [variable, time]."""
+    stride = -(-value.shape[1] // MOST_ROWS)
+    sample = value[:, ::stride]
+    surprise = value - first_correlation(value, position)[:, None] * lagged(value, 1)
+    ranked = (
+        (kurtosis(sample) > HEAVY_KURTOSIS) & (kurtosis(surprise[:, position > 0]) > HEAVY_KURTOSIS) & robust
+    )
+    knots, levels = (part.to(value.dtype) for part in normal_score_map(sample))
+    straight = torch.linspace(-KNOT_REACH, KNOT_REACH, KNOTS, dtype=value.dtype, device=value.device)
+    knots, levels = (torch.where(ranked[:, None], part, straight) for part in (knots, levels))
+    value = _map_ranked(value, ranked, knots, levels)
+    persistence = first_correlation(value, position)
+    return {
+        "ranked": ranked,
+        "knots": knots,
+        "levels": levels,
+        "persistence": persistence,
+        "unit_root": (dickey_fuller(value, position) > DICKEY_FULLER_CRITICAL) & (persistence > 0.8) & robust,
+        "mixing": fit_shape_mixing(value[:, ::stride].nan_to_num(0.0)),
+    }
+
+
+def _map_ranked(value: Tensor, ranked: Tensor, knots: Tensor, levels: Tensor) -> Tensor:
+    index = ranked.nonzero()[:, 0]
+    if not len(index):
+        return value
+    chosen = value[index]
+    missing = chosen.isnan()  # kept out of the arithmetic, or gradients would be NaN too
+    mapped = interpolate(chosen.masked_fill(missing, 0).flatten(1), knots[index], levels[index]).view_as(
+        chosen
+    )
+    return value.index_copy(0, index, mapped.masked_fill(missing, torch.nan))
+
+
+def condition(value: Tensor, fitted: dict[str, Tensor], starts: Tensor) -> Tensor:
+    """[variable, ..., time] in panel units -> the values that the model reads, with nothing missing."""
+    value = _map_ranked(value, fitted["ranked"], fitted["knots"], fitted["levels"])
+    if value.isnan().any():
+        value = fill_missing(value, fitted["persistence"].view(-1, *[1] * (value.ndim - 1)), starts)
+    return value
+
+
+def restore(value: Tensor, fitted: dict[str, Tensor]) -> Tensor:
+    """Back from the model's values [variable, ...] to panel units."""
+    return _map_ranked(value, fitted["ranked"], fitted["levels"], fitted["knots"])

@@ -1,0 +1,148 @@
+"""Every regression column of the screen, served as a view of one array.
+
+A *tap* is one shape of one variable at one lag, coded as an integer. A *term* is the product of two taps;
+in an additive term the second is `Design.one`.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from scdm_dist.data.panel import Panel
+from scdm_dist.discovery.screened.conditioning import X, condition
+from scdm_dist.discovery.screened.shapes import SHAPES, raw_shapes
+from scdm_dist.files import Arrays
+from scdm_dist.tensors import on_device
+
+TILE_VALUES, CUDA_TILE_VALUES = X("TILE", 7_000_000), 2**29
+EXTRA_OWN_LAGS = X("OWN", 2)
+"""A target's own history reaches this much further back than `lag`: noisy readings need the longer memory."""
+
+
+@dataclass(frozen=True)
+class Taps:
+    """The integer code of taps. The variable after the last one is a constant."""
+
+    variables: int
+    lag: int
+
+    @property
+    def window(self) -> int:
+        return self.lag + EXTRA_OWN_LAGS
+
+    @property
+    def one(self) -> int:
+        return self.variables * SHAPES * (self.window + 1)
+
+    @property
+    def zero(self) -> int:
+        return self.one + self.window + 1
+
+    def code(self, variable: Tensor, shape: Tensor | int, lag: Tensor | int) -> Tensor:
+        return (variable * SHAPES + shape) * (self.window + 1) + lag
+
+    def variable(self, tap: Tensor) -> Tensor:
+        return tap // (SHAPES * (self.window + 1))
+
+    def shape(self, tap: Tensor) -> Tensor:
+        return tap // (self.window + 1) % SHAPES
+
+    def delay(self, tap: Tensor) -> Tensor:
+        return tap % (self.window + 1)
+
+    def place(self, tap: Tensor, length: int) -> Tensor:
+        """Where a tap of the first row lies in flattened shapes [variable, shape, length]."""
+        return tap // (self.window + 1) * length + self.window - self.delay(tap)
+
+    def of_covariates(self, covariates: Tensor) -> Tensor:
+        """[covariate, lag + 1]: their values from the current step back."""
+        return self.code(covariates[:, None], 0, torch.arange(self.lag + 1, device=covariates.device))
+
+    def of_sources(self, sources: Tensor) -> Tensor:
+        """[..., lag * SHAPES]: all taps of each source, lag by lag. A source of -1 gives zeros."""
+        column = torch.arange(self.lag * SHAPES, device=sources.device)
+        taps = self.code(sources[..., None], column % SHAPES, 1 + column // SHAPES)
+        return torch.where(sources[..., None] < 0, self.zero, taps)
+
+
+class Design:
+    def __init__(self, panel: Panel, conditioning: Arrays, lag: int, device: torch.device) -> None:
+        self.panel, self.device = panel, device
+        self.taps = Taps(panel.variables, lag)
+        self.rows = len(panel.values)
+        self.position = on_device(panel.position(), device)
+        self.conditioning = {name: on_device(array, device) for name, array in conditioning.items()}
+        self.covariates = on_device(panel.covariates, device)
+        window = self.taps.window
+        self.shapes = torch.zeros(panel.variables + 1, SHAPES, window + self.rows, device=device)
+        self.shapes[-1, 0] = 1
+        self.observed = torch.ones(panel.variables + 1, window + self.rows, dtype=torch.bool, device=device)
+        width = max(1, 2**20 // self.rows)
+        for start in range(0, panel.variables, width):
+            part = slice(start, min(start + width, panel.variables))
+            value = on_device(panel.values[:, part], device).T.contiguous()
+            fitted = {name: tensor[part] for name, tensor in self.conditioning.items()}
+            self.observed[part, window:] = ~value.isnan()
+            conditioned = condition(value, fitted, self.position == 0)
+            self.shapes[part, :, window:] = fitted["mixing"] @ raw_shapes(conditioned)
+        self.complete = bool(self.observed.all())
+
+    def rows_of(self, array: np.ndarray, targets: Tensor) -> Tensor:
+        return on_device(array[targets.cpu().numpy()], self.device)
+
+    def tiles(self, count: int, columns: int) -> list[slice]:
+        """Runs of targets whose `columns` columns each fit the working memory together."""
+        size = max(
+            1, (CUDA_TILE_VALUES if self.device.type == "cuda" else TILE_VALUES) // (columns * self.rows)
+        )
+        return [slice(start, start + size) for start in range(0, count, size)]
+
+    def columns(self, taps: Tensor, rows: slice = slice(None)) -> Tensor:
+        """[...] -> [..., row]"""
+        views = self.shapes.view(-1).unfold(0, self.rows, 1)[:, rows]
+        places = self.taps.place(taps, self.shapes.shape[-1])
+        return views.index_select(0, places.flatten()).view(*taps.shape, views.shape[1])
+
+    def term_columns(self, terms: Tensor) -> Tensor:
+        """[..., 2] -> [..., row]"""
+        columns = self.columns(terms[..., 0])
+        products = terms[..., 1] != self.taps.one
+        columns[products] *= self.columns(terms[..., 1][products])
+        return columns
+
+    def seen(self, taps: Tensor) -> Tensor:
+        """[..., tap] -> [..., row]: whether all the taps were observed."""
+        views = self.observed.view(-1).unfold(0, self.rows, 1)
+        places = self.taps.variable(taps) * self.observed.shape[1] + self.taps.window - self.taps.delay(taps)
+        return views.index_select(0, places.flatten()).view(*taps.shape, self.rows).all(-2)
+
+    def usable(self, targets: Tensor) -> Tensor:
+        """[target, row]: rows with a whole window, at which the target and its latest value were observed."""
+        latest = torch.arange(2, device=self.device)
+        return (self.position >= self.taps.lag) & self.seen(self.taps.code(targets[:, None], 0, latest))
+
+    def own_history(self, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """The change to predict [target, row], and the columns that every model of it holds, covariates last."""
+        lags = torch.arange(self.taps.window + 1, device=self.device)
+        history = self.columns(self.taps.code(targets[:, None], 0, lags))
+        changes = (history[:, :-1] - history[:, 1:]) * (self.position > lags[:-1, None])
+        own = own_columns(history[:, 1:], changes[:, 1:], self.conditioning["unit_root"][targets])
+        covariates = self.columns(self.taps.of_covariates(self.covariates).flatten())
+        return changes[:, 0], torch.cat((own, covariates.expand(len(targets), -1, -1)), 1)
+
+    def known_in_advance(self, count: int) -> Tensor:
+        """Which of `count` columns, ending with those of `own_history`, are there before the step is."""
+        lagged = self.taps.delay(self.taps.of_covariates(self.covariates)).flatten() > 0
+        known = torch.nn.functional.pad(lagged, (self.taps.window + 1, 0), value=True)
+        return torch.nn.functional.pad(known, (count - len(known), 0), value=False)
+
+
+def own_columns(past: Tensor, changes: Tensor, unit_root: Tensor) -> Tensor:
+    """A constant, the latest of the `past` values and the earlier `changes`, all [target, lag, row].
+
+    A target with a unit root goes without its level, which is what makes unrelated random walks look related.
+    """
+    level = past[:, :1] * ~unit_root[:, None, None]
+    return torch.cat((torch.ones_like(level), level, changes), 1)

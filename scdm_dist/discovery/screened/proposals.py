@@ -1,0 +1,139 @@
+"""Cheap scans over all sources, which nominate the few that are then scored exactly."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from scdm_dist.discovery.screened.design import Design
+from scdm_dist.discovery.screened.regression import steady
+from scdm_dist.discovery.screened.shapes import SHAPES
+from scdm_dist.tensors import on_device
+
+BANK_VALUES = 2**29
+"""Past this many values a scan reads evenly spaced rows, but never fewer than `FEWEST_ROWS`."""
+FEWEST_ROWS = 2000
+TILE_VALUES = 2**22
+NULL_ALLOWANCE = 2.0
+"""Chi-square that a column must pass to count, so that idle lags add little noise."""
+
+
+def scan_dtype(device: torch.device) -> torch.dtype:
+    """bfloat16 where the hardware multiplies it natively. Scans only rank, so three digits are plenty."""
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float32
+    return torch.bfloat16 if torch.cpu.get_capabilities().get("avx512_bf16") else torch.float32
+
+
+def unit_rows(rows: Tensor) -> Tensor:
+    return torch.nn.functional.normalize(rows, dim=-1, eps=1e-6)
+
+
+class Scanner:
+    def __init__(self, design: Design) -> None:
+        self.design, self.dtype = design, scan_dtype(design.device)
+        self.variables = torch.arange(design.taps.variables, device=design.device)
+        self.width = design.taps.lag * SHAPES
+        kept = max(FEWEST_ROWS, BANK_VALUES // (len(self.variables) * self.width))
+        self.rows = slice(None, None, -(-design.rows // kept))
+        self.inside = (design.position >= design.taps.lag)[self.rows].float()
+
+    def _centred(self, taps: Tensor) -> Tensor:
+        columns = self.design.columns(taps, self.rows) * self.inside
+        return columns.addcmul_(columns.sum(-1, keepdim=True), self.inside / self.inside.sum(), value=-1)
+
+    def _bank(self, per_variable: int) -> tuple[Tensor, int]:
+        bank = torch.empty(
+            len(self.variables), per_variable, len(self.inside), dtype=self.dtype, device=self.design.device
+        )
+        return bank, max(1, TILE_VALUES // 4 // bank[0].numel())
+
+    @cached_property
+    def whitened(self) -> Tensor:
+        """[variable, column, row]: an orthonormal basis of each source's taps."""
+        bank, tile = self._bank(self.width)
+        for sources, part in zip(self.variables.split(tile), bank.split(tile), strict=True):
+            columns = self._centred(self.design.taps.of_sources(sources))
+            factor = torch.linalg.cholesky(steady(columns @ columns.mT))
+            part.copy_(torch.linalg.inv(factor).float() @ columns)
+        return bank
+
+    @cached_property
+    def levels(self) -> Tensor:
+        """[variable * lag, row]: each lagged value, at unit length."""
+        return self._unit_bank(power=1)
+
+    @cached_property
+    def squares(self) -> Tensor:
+        return self._unit_bank(power=2)
+
+    @cached_property
+    def level_taps(self) -> Tensor:
+        return self.design.taps.of_sources(self.variables)[:, ::SHAPES].flatten()
+
+    def _unit_bank(self, power: int) -> Tensor:
+        bank, tile = self._bank(self.design.taps.lag)
+        for taps, part in zip(
+            self.level_taps.view(bank.shape[:2]).split(tile), bank.split(tile), strict=True
+        ):
+            values = self._centred(taps) ** power
+            part.copy_(unit_rows(values - values.mean(-1, keepdim=True)))
+        return bank.flatten(0, 1)
+
+    def _probe(self, rows: Tensor) -> Tensor:
+        """Scaled so that its product with an unrelated unit row is standard normal."""
+        return (unit_rows(rows) * self.inside.sum().sqrt()).to(self.dtype)
+
+    def permitted(self, targets: Tensor) -> Tensor:
+        return on_device(self.design.panel.permitted(targets.cpu().numpy()), targets.device)
+
+    def additive(self, residual: Tensor) -> Tensor:
+        """[target, variable]: how well each source's taps would explain the `residual` [target, row]."""
+        probe = self._probe(residual[:, self.rows]).T
+        tile = max(1, TILE_VALUES // (len(residual) * self.width))
+        scores = [
+            (part.flatten(0, 1) @ probe)
+            .square_()
+            .clamp_min_(NULL_ALLOWANCE)
+            .unflatten(0, part.shape[:2])
+            .sum(1, dtype=torch.float32)
+            for part in self.whitened.split(tile)
+        ]
+        return torch.cat(scores).T
+
+    def same_step(self, residuals: Tensor, targets: Tensor) -> Tensor:
+        """[target, variable]: chi-square of the correlation within one step, for `residuals` at unit variance."""
+        rows = residuals[:, self.rows]
+        return (rows[targets] @ rows.T).square_() / rows.shape[1]
+
+    def products(self, targets: Tensor, residual: Tensor, known: Tensor, extra: int, count: int) -> Tensor:
+        """[target, count, 2]: the (tap, anchor tap) pairs whose products best explain the residual.
+
+        The anchors are the `known` taps [target, anchor], and the `extra` taps whose square follows the
+        residual's square: the trace that either factor of a product leaves.
+        """
+        taps, lag = self.design.taps, self.design.taps.lag
+        residual = residual[:, self.rows]
+        barred = ~self.permitted(targets).repeat_interleave(lag, 1)
+        spread = (self._probe(residual.square()) @ self.squares.T).float().masked_fill_(barred, -torch.inf)
+        strength, top = spread.topk(min(extra, spread.shape[1]), dim=1)
+        anchors = torch.cat((known, self.level_taps[top].where(strength > -torch.inf, taps.zero)), 1)
+        tile = max(1, TILE_VALUES // (anchors.shape[1] * max(self.levels.shape)))
+        pairs = []
+        for anchor, rest, closed in zip(
+            anchors.split(tile), residual.split(tile), barred.split(tile), strict=True
+        ):
+            probes = self._probe(self.design.columns(anchor, self.rows) * rest[:, None])
+            fit = (probes @ self.levels.T).abs_().masked_fill_(closed[:, None], 0)
+            own_lags = (taps.variable(anchor).clamp_max(taps.variables - 1) * lag)[..., None] + torch.arange(
+                lag, device=fit.device
+            )
+            fit.scatter_(2, own_lags, 0)
+            best, column = fit.topk(min(3, fit.shape[2]), dim=2)
+            strength, pick = best.flatten(1).float().topk(min(count, best[0].numel()), dim=1)
+            pair = torch.stack(
+                (self.level_taps[column.flatten(1).gather(1, pick)], anchor.gather(1, pick // best.shape[2])),
+                2,
+            )
+            pairs.append(pair.where(strength[..., None] > 0, taps.zero))
+        return torch.cat(pairs)

@@ -1,0 +1,162 @@
+"""What each parent is worth on held-out rows, and what its edge looks like."""
+
+import torch
+from torch import Tensor
+
+from scdm_dist.discovery.screened.conditioning import restore
+from scdm_dist.discovery.screened.design import Taps
+from scdm_dist.discovery.screened.network import FOLDS, fold_slices, head
+from scdm_dist.discovery.screened.regression import steady
+from scdm_dist.discovery.screened.screen import Regression, Screen
+from scdm_dist.discovery.screened.search import leading
+
+CLEARLY_BETTER = 5.0
+"""Held-out log-likelihood that the shared predictor must gain on a target before it is used there."""
+
+
+class Folds:
+    """Least squares on subsets of the columns, fitted on all folds but one and scored on that one."""
+
+    def __init__(self, columns: Tensor, response: Tensor, weights: Tensor) -> None:
+        self.columns, self.slices = columns, fold_slices(columns.shape[2])
+        rows = torch.cat((columns, response[:, None]), 1).mul_(weights.sqrt()[:, None])
+        self.held = torch.stack([rows[..., fold] @ rows[..., fold].mT for fold in self.slices], 1).double()
+        self.whole = self.held.sum(1, keepdim=True)
+
+    def fit(self, masks: Tensor, all_rows: bool = False) -> Tensor:
+        """Coefficients [target, fold, subset, column], for the subsets `masks` [target, subset, column]."""
+        gram = self.whole if all_rows else self.whole - self.held
+        masks = masks[:, None]
+        # A column that is idle in the training folds must not be trusted in the held one.
+        floor = torch.diag_embed(1e-6 * self.whole.diagonal(dim1=2, dim2=3)[..., :-1])
+        normal = (steady(gram[..., :-1, :-1]) + floor)[:, :, None] * (masks[..., None] & masks[..., None, :])
+        normal.diagonal(dim1=-2, dim2=-1).add_(~masks)
+        return torch.linalg.solve(normal, (gram[:, :, None, -1, :-1] * masks)[..., None])[..., 0]
+
+    def errors(self, masks: Tensor) -> Tensor:
+        """[target, fold, subset]: the weighted squared error on the held fold."""
+        contrast = torch.nn.functional.pad(self.fit(masks), (0, 1), value=-1.0)
+        return ((contrast @ self.held) * contrast).sum(3).clamp_min(1e-12)
+
+    def forecasts(self, masks: Tensor) -> Tensor:
+        """[target, subset, row]: each row from the fit that did not see it."""
+        coefficients = self.fit(masks).float()
+        return torch.cat(
+            [coefficients[:, at] @ self.columns[..., fold] for at, fold in enumerate(self.slices)], 2
+        )
+
+
+def corrections(heads: Tensor, gates: Tensor, terms: Tensor, switched_on: Tensor) -> Tensor:
+    """[target, subset, row]: the predictor's held-out output with only the terms [target, subset, term] on."""
+    outputs = [
+        head(
+            heads[at : at + 1],
+            (terms[:, None, :, fold].mT @ (gates[at][:, None] * switched_on[..., None]))[None],
+        )[0]
+        for at, fold in enumerate(fold_slices(terms.shape[2]))
+    ]
+    return torch.cat(outputs, 2)
+
+
+def read_out(
+    screen: Screen,
+    targets: Tensor,
+    sources: Tensor,
+    regression: Regression,
+    network: tuple[Tensor, Tensor] | None,
+) -> dict[str, Tensor]:
+    """Facts for each of `sources` [target, slot], which are zero for a source without a term, and for each target."""
+    taps, terms = screen.taps, regression.terms
+    involved = (taps.variable(terms)[:, None] == sources[..., None, None]).any(3)
+    slot, real = leading(involved.any(2))
+    uses = involved.gather(1, slot[..., None].expand(-1, -1, terms.shape[1])) & real[..., None]
+    fixed, parents = regression.fixed.shape[1], slot.shape[1]
+    values, weights = regression.columns[:, fixed:], regression.fit.weights
+
+    # Subsets of the terms: all; without each parent; no parent; each parent alone.
+    foreign = uses.any(1, keepdim=True)
+    without = torch.cat((torch.ones_like(foreign), ~uses), 1)
+    alone = torch.cat((~foreign, ~foreign | (uses & (uses.sum(1, keepdim=True) == 1))), 1)
+    columns, extra = regression.columns, 0
+    if network is not None:
+        columns, extra = torch.cat((columns, corrections(*network, values, without)), 1), 1 + parents
+    folds = Folds(columns, regression.response, weights)
+
+    def subsets(of_terms: Tensor, own_correction: Tensor | None = None) -> Tensor:
+        masks = torch.nn.functional.pad(torch.nn.functional.pad(of_terms, (fixed, 0), value=True), (0, extra))
+        if own_correction is not None and extra:
+            diagonal = torch.eye(extra, dtype=torch.bool, device=masks.device)[: masks.shape[1]]
+            masks[..., -extra:] = diagonal & own_correction[:, None, None]
+        return masks
+
+    half_rows = (weights > 0).sum(1) / 2
+    plain, helped = (
+        folds.errors(subsets(without[:, :1], torch.full_like(real[:, 0], on))).sum((1, 2))
+        for on in (False, True)
+    )
+    better = half_rows * (plain / helped).log() > CLEARLY_BETTER
+    errors = folds.errors(subsets(without, better))
+    isolated = folds.errors(subsets(alone)).sum(1)
+    by_parent = {
+        "risk_gap": half_rows[:, None] * (errors[..., 1:].sum(1) / errors[..., :1].sum(1)).log(),
+        "stability": (errors[..., 1:] > errors[..., :1]).sum(1) / FOLDS,
+        "source_isolated": 1 - isolated[:, 1:] / isolated[:, :1],
+        **_describe(taps, sources.gather(1, slot), uses, regression),
+    }
+    facts = {
+        name: torch.zeros(sources.shape, device=slot.device).scatter_(1, slot, value.float() * real)
+        for name, value in by_parent.items()
+    }
+
+    # A forecast knows neither the hidden drivers nor the covariates' current values.
+    forecasting = torch.cat((subsets(without[:, :1], better), subsets(alone[:, :1])), 1)
+    known = screen.design.known_in_advance(fixed)
+    forecasting[..., :fixed] = known
+    coefficients = folds.fit(forecasting[:, :1], all_rows=True)[:, 0, 0].float()
+    end = fixed + terms.shape[1]
+    return (
+        facts
+        | _accuracy(screen, targets, regression, folds.forecasts(forecasting))
+        | {
+            "in_model": involved.any(2),
+            "predictor_helps": better,
+            "own_coefficients": coefficients[:, :fixed][:, known],
+            "term_coefficients": coefficients[:, fixed:end],
+            "correction_weight": coefficients[:, end : end + 1].sum(1),
+        }
+    )
+
+
+def _accuracy(screen: Screen, targets: Tensor, regression: Regression, changes: Tensor) -> dict[str, Tensor]:
+    """Held-out error in panel units, from the forecast `changes` with parents and without."""
+    design = screen.design
+    previous = design.columns(screen.taps.code(targets[:, None], 0, 1))
+    fitted = {name: design.conditioning[name][targets] for name in ("ranked", "knots", "levels")}
+    restored = restore(previous + torch.cat((regression.response[:, None], changes), 1), fitted)
+    used = (regression.fit.weights > 0)[:, None]
+    full, own = (
+        ((restored[:, 1:] - restored[:, :1]).square() * used).sum(2) / used.sum(2).clamp_min(1)
+    ).unbind(1)
+    return {"noise": full.sqrt(), "gain": 1 - (full + 1e-12) / (own + 1e-12)}
+
+
+def _describe(taps: Taps, parents: Tensor, uses: Tensor, regression: Regression) -> dict[str, Tensor]:
+    """Each parent's strongest lag, its sign if it acts mostly in a straight line there, and its effect."""
+    count = regression.terms.shape[1]
+    parts = regression.columns[:, -count:] * regression.fit.coefficients[:, -count:, None]
+    used = (regression.fit.weights > 0).float()[:, None]
+    used = used / used.sum(2, keepdim=True).clamp_min(1)
+    parts = (parts - (parts * used).sum(2, keepdim=True)) * used.sqrt()
+    covariance = parts @ parts.mT
+    first, second = regression.terms[:, None].unbind(3)
+    delay = taps.delay(first.where(taps.variable(first) == parents[..., None], second))
+    energy = covariance.diagonal(dim1=1, dim2=2)[:, None] * uses
+    by_lag = energy.new_zeros(*parents.shape, taps.window + 1).scatter_add_(2, delay, energy)
+    strongest, lag = by_lag.max(2)
+    straight = uses & (delay == lag[..., None]) & (taps.shape(first) == 0) & (second == taps.one)
+    slope = (regression.fit.coefficients[:, None, -count:] * straight).sum(2)
+    return {
+        "lag": lag,
+        "sign": slope.sign() * (2 * (energy * straight).sum(2) > strongest),
+        "effect": ((uses.float() @ covariance) * uses).sum(2).clamp_min(0).sqrt(),
+    }

@@ -1,0 +1,129 @@
+"""Choose each target's parents among its candidates, by the Bayes factor of each given the others."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from scdm_dist.discovery.screened.patterns import Patterns
+from scdm_dist.discovery.screened.prior import EdgePrior, pattern_evidence
+from scdm_dist.discovery.screened.regression import JITTER, steady
+
+ROWS_PER_COLUMN = 3
+"""A model stops growing when it has fewer rows than this for each column."""
+
+
+class Choice(NamedTuple):
+    pattern: Tensor
+    """[target, slot], -1 where the slot is out of the model."""
+    explained: Tensor
+    """[target, slot, pattern]: see `Patterns.explained`. Each slot is scored given all other chosen ones."""
+    rows: Tensor
+    """[target]: residual degrees of freedom."""
+
+
+def leading(mask: Tensor) -> tuple[Tensor, Tensor]:
+    """Positions of the true entries of each row, padded to the longest row, and which of them are real."""
+    order = mask.to(torch.uint8).argsort(dim=1, descending=True, stable=True)[
+        :, : max(1, int(mask.sum(1).max()))
+    ]
+    return order, mask.gather(1, order)
+
+
+class Candidates:
+    """Cross-products of weighted candidate columns, with the fixed columns projected out.
+
+    Only the rows of the Gram matrix that belong to chosen columns are ever formed, so the cost grows
+    with the number of candidates and not with its square.
+    """
+
+    def __init__(self, columns: Tensor, fixed: Tensor, response: Tensor) -> None:
+        """`columns` is [target, slot, column, row], `fixed` [target, column, row], `response` [target, row]."""
+        self.targets, self.slots, self.width, _ = columns.shape
+        self.flat = columns.flatten(1, 2)
+        given = torch.cat((fixed, response[:, None]), 1)
+        given_gram, crossed = given @ given.mT, (given @ self.flat.mT).double()
+        factor = torch.linalg.cholesky(steady(given_gram))
+        projected = torch.linalg.solve_triangular(factor, crossed, upper=False)
+        self.projected = projected[:, :-1]
+        self.with_response = projected[:, -1] * factor[:, -1, -1:]
+        within = columns @ columns.mT
+        self.ridge = within.diagonal(dim1=2, dim2=3).flatten(1).double() * JITTER + 1e-9
+        by_slot = self._by_slot(self.projected)
+        self.moments = crossed.new_empty(self.targets, self.slots, self.width + 1, self.width + 1)
+        self.moments[..., :-1, :-1] = steady(within) - by_slot.mT @ by_slot
+        self.moments[..., -1, :-1] = self.moments[..., :-1, -1] = self.with_response.view(within.shape[:3])
+        self.moments[..., -1, -1] = factor[:, -1, -1:].square()
+
+    def _by_slot(self, rows: Tensor) -> Tensor:
+        return rows.unflatten(2, (self.slots, -1)).transpose(1, 2)
+
+    def given_others(self, chosen: Tensor) -> Tensor:
+        """Each slot's cross-products with the `chosen` [target, slot, column] of other slots projected out."""
+        if not chosen.any():
+            return self.moments
+        index, real = leading(chosen.flatten(1))
+        target = torch.arange(self.targets, device=index.device)[:, None]
+        picked = self.flat.flatten(0, 1).index_select(0, (target * self.flat.shape[1] + index).flatten())
+        rows = (picked.unflatten(0, index.shape) @ self.flat.mT).double()
+        rows.baddbmm_(self.projected.mT[target, index], self.projected, alpha=-1)
+        rows.scatter_add_(2, index[..., None], self.ridge.gather(1, index)[..., None])
+        rows *= real[..., None]
+        gram = rows.mT[target, index] * real[..., None] + torch.diag_embed((~real).double())
+        inverse = torch.linalg.inv(gram)
+        response = (self.with_response.gather(1, index) * real)[:, None, :, None]
+        crossed = torch.cat((self._by_slot(rows), response.expand(-1, self.slots, -1, -1)), 3)
+        slopes = inverse[:, None] @ crossed
+        moments = self.moments - crossed.mT @ slopes
+
+        # A chosen slot gets back what its own columns took out.
+        owner, slot = chosen.any(2).nonzero(as_tuple=True)
+        own = chosen[owner, slot]
+        place = (chosen.flatten(1).cumsum(1) - 1).clamp_min(0).view_as(chosen)[owner, slot]
+        own_inverse = inverse[owner[:, None, None], place[:, :, None], place[:, None]]
+        own_inverse = own_inverse * (own[:, :, None] & own[:, None]) + torch.diag_embed((~own).double())
+        own_slopes = slopes[owner[:, None], slot[:, None], place] * own[..., None]
+        moments[owner, slot] += own_slopes.mT @ torch.linalg.solve(own_inverse, own_slopes)
+        return moments
+
+
+def best_few(gain: Tensor, count: Tensor) -> Tensor:
+    """Marks the `count` [target] largest gains of each target, where they are worth a move."""
+    rank = gain.argsort(dim=1, descending=True, stable=True).argsort(dim=1)
+    return (gain > 0.1) & (rank < count[:, None])
+
+
+def search(
+    candidates: Candidates,
+    pattern: Tensor,
+    log_odds: Tensor,
+    rows: Tensor,
+    patterns: Patterns,
+    prior: EdgePrior,
+    moves: int,
+) -> Choice:
+    """Add, drop and reshape slots from `pattern` on, for at most `moves` passes.
+
+    A pass makes more moves the larger the model is, so that many parents take few passes.
+    """
+    for remaining in range(moves, -1, -1):
+        chosen = patterns.masks[pattern]
+        explained = patterns.explained(candidates.given_others(chosen))
+        size = chosen.sum((1, 2))
+        free = (rows - size).clamp_min(1)
+        if not remaining:
+            break
+        evidence = pattern_evidence(explained, free, patterns, prior)
+        odds = evidence.logsumexp(2) + log_odds
+        best_evidence, best = evidence.max(2)
+        held = pattern >= 0
+        better = best_evidence - evidence.gather(2, pattern.clamp_min(0)[..., None])[..., 0]
+        room = (size * ROWS_PER_COLUMN < rows)[:, None]
+        count = held.sum(1)
+        add = best_few(odds.where(~held & room, 0), 1 + count // 2 + (moves - remaining > 0))
+        drop = best_few(-odds.where(held, 0), ((held & (odds < 0)).sum(1) // 2).clamp_min(1))
+        reshape = best_few(better.where(held & (odds > 0), 0) - 1, 1 + count // 2)
+        if not (add | drop | reshape).any():
+            break
+        pattern = torch.where(drop, -1, torch.where(add | reshape, best, pattern))
+    return Choice(pattern, explained, free)

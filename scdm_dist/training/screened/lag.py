@@ -1,0 +1,35 @@
+"""Choosing `lag` from the data."""
+
+import numpy as np
+
+from scdm_dist.config import Config
+from scdm_dist.data.panel import Panel
+from scdm_dist.discovery.screened.shapes import SHAPES
+from scdm_dist.execution.workspace import Workspace
+from scdm_dist.files import Arrays
+from scdm_dist.training.screened.rounds import Screening
+
+SHORTEST, LONGEST = 3, 20
+PILOT_TARGETS = 64
+PILOT_VALUES = 2**30
+CLEAR_LOG_ODDS = 5.0
+
+
+def pilot_lag(panel: Panel, config: Config, workspace: Workspace, conditioning: Arrays) -> int:
+    """The longest lag that clear edges use, in a pilot screen of some targets at a generous lag.
+
+    It is at least `SHORTEST` where the sequences allow, as the pilot does not see products.
+    """
+    lengths, rows = np.diff(panel.bounds), len(panel.values)
+    typical = int(np.median(np.repeat(lengths, lengths)))
+    affordable = PILOT_VALUES // (SHAPES * panel.variables * min(rows, 2000))
+    longest = max(1, min(LONGEST, typical // 6, rows // 25, max(SHORTEST, affordable)))
+    if longest <= SHORTEST:
+        return longest
+    sample = np.sort(np.random.default_rng([config.seed, 6]).permutation(panel.targets)[:PILOT_TARGETS])
+    pilot = Screening(panel, config, workspace, conditioning, longest, "pilot", sample)
+    pilot.round()
+    pilot.round()
+    evidence, best = (part[:, 1:] for part in pilot.evidence())
+    lags = pilot.patterns.last_lag[best[evidence + pilot.model.prior.log_odds > CLEAR_LOG_ODDS]].numpy() + 1
+    return max(SHORTEST, int(np.quantile(lags, 0.98, method="higher"))) if len(lags) else SHORTEST

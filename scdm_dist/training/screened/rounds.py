@@ -1,0 +1,171 @@
+"""The rounds of the screen: workers search target by target, and between rounds the driver learns from all."""
+
+from dataclasses import replace
+from functools import partial
+from itertools import count
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from scdm_dist.config import Config
+from scdm_dist.data.panel import Panel
+from scdm_dist.discovery.screened.conditioning import X
+from scdm_dist.discovery.screened.design import Taps
+from scdm_dist.discovery.screened.drivers import count_drivers, fit_drivers
+from scdm_dist.discovery.screened.patterns import Patterns
+from scdm_dist.discovery.screened.prior import EdgePrior, fit_prior, inflation, pattern_evidence
+from scdm_dist.discovery.screened.screen import Breadth, Model, Slots
+from scdm_dist.discovery.screened.volatility import volatility_weights
+from scdm_dist.execution.workspace import Workspace
+from scdm_dist.files import Arrays
+from scdm_dist.training.screened import work
+
+FEWEST_CANDIDATES, MOST_CANDIDATES = 12, 256
+CANDIDATE_VALUES = 6e8
+"""The last round scores as many candidates as fit in this many values: all of them in a small system."""
+ANCHOR_OPERATIONS = 5e10
+PRODUCTS = X("PROD", 8)
+MOST_PRIOR_SLOTS = 30_000
+CAUTIOUS_RATE = 1e-8
+"""The edge rate while drivers are being learned. An edge let in early would keep their share for good."""
+DOMINANT_DRIVER = 2.5
+"""A driver this far above sampling noise is kept even if it explains no edges away."""
+
+
+class Screening:
+    """`model` is the state after the latest round, and `scored` that round's raw result."""
+
+    def __init__(
+        self,
+        panel: Panel,
+        config: Config,
+        workspace: Workspace,
+        conditioning: Arrays,
+        lag: int,
+        name: str,
+        targets: np.ndarray,
+    ) -> None:
+        self.panel, self.config, self.workspace, self.name = panel, config, workspace, name
+        self.conditioning, self.targets = conditioning, targets
+        self.taps, self.patterns = Taps(panel.variables, lag), Patterns(lag, torch.device("cpu"))
+        permitted = np.concatenate(
+            [
+                panel.permitted(part).sum(1)
+                for part in np.array_split(targets, 1 + panel.variables // 1000)
+                if len(part)
+            ]
+        )
+        self.pairs, self.most_sources = int(permitted.sum()), int(permitted.max())
+        self.vague = EdgePrior.vague(self.patterns, self.most_sources)
+        itself = np.arange(panel.variables)[:, None]
+        self.model = Model(
+            self.vague, (itself, np.full_like(itself, self.taps.one), np.full_like(itself, -1)), config.robust
+        )
+        self.scored: dict[str, Tensor] = {}
+        self.breadth = Breadth(0)
+        self._passes = count()
+        workspace.pool.share(work.SCREEN, work.ScreenRecipe(conditioning, lag))
+        if config.robust:
+            weights = volatility_weights(self.residuals("unexplained"))
+            self.model = replace(self.model, row_weights=None if weights is None else weights.numpy())
+        self.blank = self.model
+
+    def over_targets(self, stage: str, job: work.Work, save: bool = True) -> Arrays:
+        self.workspace.pool.share(work.MODEL, self.model)
+        part = f"-{self.name}{next(self._passes)}" if save else None
+        return work.over_targets(self.workspace, stage, job, self.targets, self.panel.variables, part)
+
+    def residuals(self, kind: str) -> Tensor:
+        """[variable, row]. As large as the data and quick to redo, so not saved."""
+        result = self.over_targets("residuals", partial(work.residuals, kind), save=False)
+        return torch.from_numpy(result["residuals"]).nan_to_num_(0.0)
+
+    def refresh(self) -> None:
+        self.model = replace(self.model, innovations=self.residuals("weighted").numpy())
+
+    def round(self, last: bool = False, products: bool = False, cautious: bool = False) -> None:
+        if self.model.innovations is None:
+            self.refresh()
+        if cautious:
+            self.model = replace(self.model, prior=self.model.prior._replace(rate=CAUTIOUS_RATE))
+        self.breadth = self._breadth(last, products)
+        result = self.over_targets("screen", partial(work.choose, self.breadth))
+        unfitted = np.setdiff1d(np.arange(self.panel.variables), self.targets)
+        for name, empty in zip(Slots._fields, (-1, self.taps.one, -1), strict=True):
+            result[name][unfitted] = empty
+        result["explained"][unfitted], result["rows"][unfitted], result["log_odds"][unfitted] = 0, 1, -np.inf
+        self.scored = {name: torch.from_numpy(array) for name, array in result.items()}
+        slots = tuple(result[name] for name in Slots._fields)
+        self.model = replace(self.model, slots=slots, prior=self._learn_prior(last), innovations=None)
+
+    def _breadth(self, last: bool, products: bool) -> Breadth:
+        _, partners, pattern = self.model.slots
+        chosen = (pattern >= 0) & (partners == self.taps.one)
+        parents, most_products = chosen.sum(1)[self.targets], int(((pattern >= 0) & ~chosen).sum(1).max())
+        sources = max(FEWEST_CANDIDATES, int(parents.max()) + 4, int(2 * np.quantile(parents, 0.9)) + 4)
+        values = len(self.targets) * len(self.panel.values) * self.taps.lag
+        affordable = int(CANDIDATE_VALUES / (4 * values))
+        sources = max(sources, min(affordable, MOST_CANDIDATES) if last else min(affordable // 4, 24))
+        anchors = int(np.clip(ANCHOR_OPERATIONS / (values * self.panel.variables), 4, 48))
+        return Breadth(min(sources, self.most_sources), (PRODUCTS + most_products) * products, anchors)
+
+    def _learn_prior(self, last: bool) -> EdgePrior:
+        count, targets = self.breadth.sources, self.targets
+        sample = targets[:: 1 + len(targets) * count // MOST_PRIOR_SLOTS]
+        explained, rows = self.scored["explained"][sample, 1 : count + 1], self.scored["rows"][sample]
+        real = self.scored["sources"][sample, 1 : count + 1] >= 0
+        start = self.vague
+        if last and count == self.most_sources:  # nominated pairs are no fair sample of unrelated ones
+            start = start._replace(inflation=inflation(explained, rows, real, self.patterns))
+        return fit_prior(
+            explained, rows, real, self.pairs * len(sample) // len(targets), self.patterns, start
+        )
+
+    def evidence(self) -> tuple[Tensor, Tensor]:
+        """[variable, slot]: each slot's log Bayes factor, and its best pattern."""
+        parts = zip(self.scored["explained"].split(256), self.scored["rows"].split(256), strict=True)
+        terms = (
+            pattern_evidence(explained, rows, self.patterns, self.model.prior) for explained, rows in parts
+        )
+        total, best = map(
+            torch.cat, zip(*((term.logsumexp(2), term.argmax(2)) for term in terms), strict=True)
+        )
+        return total.where(self.scored["sources"] >= 0, -torch.inf), best
+
+    def products_found(self) -> int:
+        return int((self.model.slots[2][:, self.breadth.sources + 1 :] >= 0).sum())
+
+    def learn_drivers(self) -> None:
+        """Condition on hidden drivers if the residuals show some, and they dominate or explain edges away."""
+        self.refresh()
+        assert self.model.innovations is not None
+        found, strength = count_drivers(torch.from_numpy(self.model.innovations[self.targets]))
+        if not found:
+            return
+        without, before = (self.model, self.scored, self.breadth), self._strong_edges()
+        # One spare driver takes up what lies just under the noise.
+        drivers = max(found + 1, self.config.latents)
+        self.model = self.blank
+        # Own-history residuals would be a poor start: they have lost the drivers' memory.
+        self._alternate(drivers, self.residuals("levels"))
+        self.round(cautious=True)
+        if strength < DOMINANT_DRIVER and self._strong_edges() > 0.75 * before:
+            self.model, self.scored, self.breadth = without
+            return
+        for again in (True, False):
+            self._alternate(drivers, self.residuals("unexplained"))
+            if again:
+                self.round(cautious=True)
+
+    def _strong_edges(self) -> int:
+        return int((self.evidence()[0][:, 1:] > 6).sum())
+
+    def _alternate(self, count: int, unexplained: Tensor) -> None:
+        for turn in range(X("ALT", 4)):
+            if turn:
+                unexplained = self.residuals("unexplained")
+            with self.workspace.stage("drivers"):
+                self.model = replace(
+                    self.model, drivers=fit_drivers(unexplained, count, self.model.drivers, 5)
+                )

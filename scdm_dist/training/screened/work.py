@@ -1,0 +1,126 @@
+"""What workers do with a block of targets, and how the driver hands blocks out."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from scdm_dist.data.panel import Panel
+from scdm_dist.discovery.predictor import Parameters
+from scdm_dist.discovery.screened import ranking, readout, tasks
+from scdm_dist.discovery.screened.conditioning import fit_conditioning
+from scdm_dist.discovery.screened.design import Design
+from scdm_dist.discovery.screened.network import SharedPredictor, by_fold
+from scdm_dist.discovery.screened.screen import Breadth, Screen
+from scdm_dist.execution.pool import Worker
+from scdm_dist.execution.workspace import Workspace
+from scdm_dist.files import Arrays
+from scdm_dist.tensors import on_device
+
+PANEL, SCREEN, MODEL, TASKS, FITTED = "panel", "screen", "model", "tasks", "fitted"
+Tensors = dict[str, Tensor]
+Work = Callable[[Worker, Tensor], Tensors]
+
+
+@dataclass(frozen=True)
+class ScreenRecipe:
+    conditioning: Arrays
+    lag: int
+
+    def build(self, worker: Worker) -> Screen:
+        return Screen(Design(worker.shared[PANEL], self.conditioning, self.lag, worker.device))
+
+
+@dataclass(frozen=True)
+class PredictorRecipe:
+    arguments: dict[str, Any]
+
+    def build(self, worker: Worker) -> SharedPredictor:
+        return SharedPredictor(worker.built(SCREEN).design, **self.arguments)
+
+
+def over_targets(
+    workspace: Workspace, stage: str, work: Work, targets: np.ndarray, variables: int, part: str | None = ""
+) -> Arrays:
+    """`work` on all `targets`, with a row for every variable in each result."""
+    size = int(np.clip(len(targets) // 16, 32, 256))
+    blocks = np.array_split(targets, 2 * -(-len(targets) // (2 * size)) if len(targets) > size else 1)
+    if part is None:
+        workspace = replace(workspace, checkpoints=None)
+    whole: Arrays = {}
+    for result, block in zip(
+        workspace.map_blocks(stage, partial(_as_arrays, work), blocks, part or ""), blocks, strict=True
+    ):
+        for name, rows in result.items():
+            if name not in whole:
+                whole[name] = np.full(
+                    (variables, *rows.shape[1:]), np.nan if rows.dtype.kind == "f" else 0, rows.dtype
+                )
+            whole[name][block] = rows
+    return whole
+
+
+@torch.no_grad()
+def _as_arrays(work: Work, worker: Worker, targets: np.ndarray) -> Arrays:
+    results = work(worker, on_device(targets, worker.device))
+    return {name: tensor.cpu().numpy() for name, tensor in results.items()}
+
+
+def _joined(parts: Iterable[Tensors]) -> Tensors:
+    results = list(parts)
+    return {name: torch.cat([result[name] for result in results]) for name in results[0]}
+
+
+def condition(robust: bool, worker: Worker, variables: Tensor) -> Tensors:
+    panel: Panel = worker.shared[PANEL]
+    position = on_device(panel.position(), worker.device)
+    groups = variables.cpu().split(max(1, 2**20 // len(position)))
+    values = (on_device(panel.values[:, group.numpy()], worker.device).T.contiguous() for group in groups)
+    return _joined(fit_conditioning(value, position, robust) for value in values)
+
+
+def residuals(kind: str, worker: Worker, targets: Tensor) -> Tensors:
+    return {"residuals": worker.built(SCREEN).residuals(worker.shared[MODEL], targets, kind)}
+
+
+def choose(breadth: Breadth, worker: Worker, targets: Tensor) -> Tensors:
+    screen: Screen = worker.built(SCREEN)
+    return screen.choose(worker.shared[MODEL], targets, breadth)
+
+
+def same_step(count: int, worker: Worker, targets: Tensor) -> Tensors:
+    screen, model = worker.built(SCREEN), worker.shared[MODEL]
+    innovations = on_device(model.innovations, worker.device)
+    sources = screen.slots_of(model, targets).sources[:, 1 : count + 1]
+    return _joined(
+        {"chi_square": ranking.same_step_chi_square(innovations, targets[tile], sources[tile])}
+        for tile in screen.design.tiles(len(targets), count + 1)
+    )
+
+
+def prepare_tasks(worker: Worker, targets: Tensor) -> Tensors:
+    screen: Screen = worker.built(SCREEN)
+    terms = screen.design.rows_of(worker.shared[FITTED]["terms"], targets)
+    return tasks.prepare_tasks(screen, worker.shared[MODEL], targets, terms)
+
+
+def read_out(worker: Worker, targets: Tensor) -> Tensors:
+    screen, fitted = worker.built(SCREEN), worker.shared[FITTED]
+    design = screen.design
+
+    def read(some: Tensor) -> Tensors:
+        regression = screen.regress(worker.shared[MODEL], some, design.rows_of(fitted["terms"], some))
+        network = None
+        if "heads" in fitted:
+            network = by_fold(
+                Parameters(on_device(fitted["heads"], worker.device), design.rows_of(fitted["gates"], some))
+            )
+        return readout.read_out(screen, some, design.rows_of(fitted["sources"], some), regression, network)
+
+    width = fitted["terms"].shape[1] + screen.taps.window
+    columns = max(width * (24 if "heads" in fitted else 4), width**3 // design.rows)
+    return _joined(read(targets[tile]) for tile in design.tiles(len(targets), columns))
