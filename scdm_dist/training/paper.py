@@ -7,12 +7,13 @@ import numpy as np
 import torch
 
 from scdm_dist.config import Config
+from scdm_dist.data.limits import check_memory
 from scdm_dist.data.panel import Panel
 from scdm_dist.discovery.findings import Findings
 from scdm_dist.discovery.paper import facts, readouts
 from scdm_dist.discovery.paper.episodes import TRAIN_SHARE, VALIDATION_END, Episode, Split, evenly
 from scdm_dist.discovery.paper.forecaster import PaperForecaster
-from scdm_dist.discovery.paper.network import INNER_GATE_RATE, Network
+from scdm_dist.discovery.paper.network import HIDDEN, INNER_GATE_RATE, Network
 from scdm_dist.discovery.paper.predictor import PaperPredictor, Problem
 from scdm_dist.errors import InputError
 from scdm_dist.execution.pool import Worker
@@ -26,11 +27,16 @@ __all__ = ["TRAIN_SHARE", "check", "discover", "forecaster", "readout"]
 
 STEPS, TASKS, INNER_STEPS, LARGE = 1500, 32, 3, 1000
 MOST_TARGETS_FOR_STATES = 128
+# Sums round differently on different numbers of workers, and in float32 the kinks of ReLU and L1 turn
+# that into visibly different gates. Small systems can afford float64, which keeps it out of sight.
+MOST_INPUTS_IN_FLOAT64 = 128
 
 
 def check(panel: Panel, config: Config) -> None:
     """Refuse what cannot be fitted, before any worker starts."""
-    _splits(panel, config, config.lag or 1)
+    train, *_ = _splits(panel, config, config.lag or 1)
+    factors = 4 * panel.variables * config.gates_per_edge * train.length * (HIDDEN + train.support)
+    check_memory(factors, f"An episode of {train.length:,} rows", "Lower support and query.")
     if config.held_out_targets >= len(panel.targets):
         raise InputError(f"held_out_targets must be below the number of targets, {len(panel.targets)}.")
 
@@ -51,10 +57,16 @@ def discover(panel: Panel, config: Config, workspace: Workspace) -> Findings:
     plan = _plan(config, panel.targets[~held_out])
     pooled = config.objective == "pooled"
     workspace.pool.share("paper", PaperPredictor(problem, train, model.validation, config.seed, pooled))
-    trained = meta_train(workspace, "paper", (shared, gates[~held_out] if held_out.any() else gates), plan)
+    precision = np.float64 if problem.network.inputs <= MOST_INPUTS_IN_FLOAT64 else np.float32
+    initial = (
+        shared.astype(precision, copy=False),
+        (gates[~held_out] if held_out.any() else gates).astype(precision, copy=False),
+    )
+    trained = meta_train(workspace, "paper", initial, plan)
     workspace.pool.share("paper", None)
     untrained = model
-    model = replace(model, shared=trained.shared, gates=trained.gates, targets=plan.targets)
+    shared, gates = (array.astype(np.float32, copy=False) for array in trained[:2])
+    model = replace(model, shared=shared, gates=gates, targets=plan.targets)
     best = int(np.nanargmin(trained.history["validation_loss"]))
     notes.append(
         f"Trained for {trained.history['step'][-1]} steps and kept step {best}, the best on validation."

@@ -10,13 +10,16 @@ from hypothesis import strategies as st
 
 from scdm_dist.discovery.predictor import Parameters
 from scdm_dist.execution.events import Recovered, StageAdvanced
+from scdm_dist.execution.parcel import Parcel
 from scdm_dist.execution.pool import LocalPool, ServerLostError
 from scdm_dist.execution.workspace import Workspace
 from scdm_dist.training.loop import meta_train
 from scdm_dist.training.plan import Plan
 from scdm_dist.training.sampling import sample_rows
+from scdm_dist.training.shares import split
+from scdm_dist.training.store import ParameterStore
 
-CPU = torch.device("cpu")
+CPU, META = torch.device("cpu"), torch.device("meta")
 PLAN = Plan(np.arange(1, 8), 0, 30, 3, "uniform", 0.05, 0.02, 0.01, 1.0, validate_every=5, patience=None)
 INITIAL = np.zeros(2), np.zeros((7, 2))
 
@@ -153,3 +156,38 @@ def test_least_visited_sampling_keeps_visits_within_one(total, tasks, seed):
         assert len(set(rows)) == len(rows) == min(tasks, total)
         visits[rows] += 1
         assert np.ptp(visits) <= 1
+
+
+def test_shares_that_do_not_fit_in_memory_are_halved():
+    class Cramped(Bowl):
+        def error(self, parameters, targets):
+            if len(targets) > 1:
+                raise torch.OutOfMemoryError
+            return super().error(parameters, targets)
+
+    events = []
+    assert_same(train(predictor=Cramped(), listeners=[events.append]), train(), 1e-12)
+    assert Recovered("memory") in events
+
+
+def test_several_episodes_in_a_step_are_distinct_and_averaged():
+    seen = []
+
+    class Counting(Bowl):
+        def episode_gradient(self, parameters, targets, step):
+            seen.append(step)
+            return super().episode_gradient(parameters, targets, step)
+
+    assert_same(train(replace(PLAN, episodes_per_step=3), predictor=Counting()), train(), 1e-12)
+    assert seen == list(range(90))
+
+
+@pytest.mark.parametrize("dense", [True, False])
+def test_a_commit_stays_on_the_device_and_never_reads_from_it(dense):
+    store = ParameterStore(
+        replace(PLAN, dense_gates=dense), {"shared": INITIAL[0], "gates": INITIAL[1]}, META
+    )
+    (share,) = split(PLAN, 0, np.array([1, 4]), 1)
+    shared, gates = store.pull(0, share.rows).open(META)
+    store.push(share, Parcel(shared.sum(), shared, gates))
+    assert store.step == 1 and store.gates.values.is_meta

@@ -35,11 +35,13 @@ class Batch(NamedTuple):
         return (forecast - self.wanted.view(shape)).square_().mul_(self.weight.view(shape)).sum(-1)
 
 
-def gather(values: Tensor, rows: np.ndarray, targets: np.ndarray, lag: int, copies: int) -> Batch:
+def gather(
+    values: Tensor, rows: np.ndarray, targets: np.ndarray, lag: int, copies: int, dtype: torch.dtype
+) -> Batch:
     """Predict `rows` of `targets` from `copies` of each variable's history."""
-    windows = values[on_device(rows[:, None] + np.arange(-lag, 1), values.device)]
+    windows = values[on_device(rows[:, None] + np.arange(-lag, 1), values.device)].to(dtype)
     wanted = windows[:, -1].T[on_device(targets, values.device)]
-    seen = (~wanted.isnan()).to(values.dtype)
+    seen = (~wanted.isnan()).to(dtype)
     history = windows.nan_to_num_()[:, :-1].permute(2, 0, 1)
     history = history.contiguous() if copies == 1 else torch.repeat_interleave(history, copies, dim=0)
     return Batch(history, wanted.nan_to_num_(), seen / seen.sum(1, keepdim=True).clamp_(min=1))

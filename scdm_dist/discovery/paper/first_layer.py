@@ -10,37 +10,68 @@ E_j = X_j A_j and G_j = X_j S_j^T. After k steps of rate a, with gates w^m and p
 E and G are common to all tasks, so each sum over j is one matrix product for all of them.
 """
 
+import math
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
 from scdm_dist.discovery.paper.network import HIDDEN, INNER_RATE, Network
 from scdm_dist.tensors import product
 
-# Values of E held at once. A CPU rebuilds each tile in its cache rather than fetch all of E from memory.
+# Values of E per tile. A CPU does all it can with a tile while that is in its cache.
 CPU_TILE, GPU_TILE = 2**20, 2**26
 
 
-class Factors:
-    """E and G of some rows, each flattened to [input, -1]. Only the latest tile is kept."""
+class Scratch:
+    """Memory for E and G that outlives a step, because mapping it afresh costs as much as filling it."""
 
-    def __init__(self, weights: Tensor, history: Tensor, support: Tensor) -> None:
-        self.history = history
-        self._right = {"encoded": weights, "gram": support.mT}
-        self._kept: dict[str, tuple[slice, Tensor]] = {}
+    def __init__(self) -> None:
+        self._held: dict[str, Tensor] = {}
 
-    def __call__(self, name: str, tile: slice) -> Tensor:
-        if name not in self._kept or self._kept[name][0] != tile:
-            self._kept.pop(name, None)  # so that the new tile can take the old one's place in the cache
-            self._kept[name] = tile, torch.bmm(self.history[tile], self._right[name][tile]).flatten(1)
-        return self._kept[name][1]
+    def take(self, name: str, like: Tensor, *shape: int) -> Tensor:
+        """Valid until `name` is taken again."""
+        size = math.prod(shape)
+        if name not in self._held or len(self._held[name]) < size:
+            self._held[name] = like.new_empty(size)
+        return self._held[name][:size].view(shape)
+
+
+class Products:
+    """`left[j] @ right[j]` for each input j, flattened. The first sweep over the tiles computes them."""
+
+    def __init__(self, left: Tensor, right: Tensor, scratch: Scratch, name: str) -> None:
+        self._left, self._right, self._ready = left, right, 0
+        self._values = scratch.take(name, left, *left.shape[:2], right.shape[2])
+
+    def __getitem__(self, tile: slice) -> Tensor:
+        if tile.stop > self._ready and self._ready < len(self._values):
+            torch.bmm(self._left[tile], self._right[tile], out=self._values[tile])
+            self._ready = tile.stop
+        return self._values[tile].flatten(1)
+
+
+class Factors(NamedTuple):
+    """X, E and G of some rows."""
+
+    history: Tensor
+    encoded: Products
+    gram: Products
 
 
 class FirstLayer:
     def __init__(
-        self, network: Network, weights: Tensor, gates: Tensor, permitted: Tensor, support: Tensor
+        self,
+        network: Network,
+        weights: Tensor,
+        gates: Tensor,
+        permitted: Tensor,
+        support: Tensor,
+        scratch: Scratch,
     ) -> None:
-        self.network, self.weights, self.permitted = network, weights, permitted
-        self.support = Factors(weights, support, support)
+        self.network, self.weights, self.permitted, self._scratch = network, weights, permitted, scratch
+        self._support_by_lag = support.mT.contiguous() if network.inner_steps else support.mT[:, :, :0]
+        self.support = self._factors(support, "support")
         self.steps = 0
         self.gates = gates.new_empty(network.inner_steps + 1, *gates.shape)
         """[step, task, input]."""
@@ -50,9 +81,7 @@ class FirstLayer:
         self._pending: tuple[Tensor, Tensor | None] | None = None
 
     def factors(self, history: Tensor) -> Factors:
-        if history is self.support.history:
-            return self.support
-        return Factors(self.weights, history, self.support.history)
+        return self.support if history is self.support.history else self._factors(history, "query")
 
     def descend(self, delta: Tensor) -> None:
         """One inner step. The gates follow in the next `forward`, which visits every tile anyway."""
@@ -72,10 +101,10 @@ class FirstLayer:
             if self._pending:
                 gradient = self._gate_gradient(self.support, tile, steps - 1, *self._pending)
                 gates.addcmul_(gradient, self.permitted[:, tile], value=-self.network.gate_rate)
-            direct = _add(direct, product(gates, factors("encoded", tile)))
+            direct = _add(direct, product(gates, factors.encoded[tile]))
             if steps:
                 pairs = (self.gates[:steps, :, tile] * gates).flatten(0, 1)
-                kernels = _add(kernels, product(pairs, factors("gram", tile)))
+                kernels = _add(kernels, product(pairs, factors.gram[tile]))
         self._pending = None
         assert direct is not None
         direct = direct.view(tasks, rows, HIDDEN)
@@ -105,13 +134,17 @@ class FirstLayer:
         for copy in range(1, copies):
             weights.addcmul_(gates[-1, :, :, copy, None, None], first[:, copy])
         if self.steps:
-            pairs = (gates[:-1] * gates[-1]).sum(3).permute(1, 2, 0)
-            weighted = pairs[:, :, None, :, None] * self.support.history[inputs][::copies].mT[:, :, None, :]
+            pairs = (gates[:-1] * gates[-1]).sum(3).permute(1, 2, 0).contiguous()
+            weighted = pairs[:, :, None, :, None] * self._support_by_lag[inputs][::copies, :, None, :]
             weighted = weighted.flatten(3).flatten(1, 2)
             deltas = self.deltas[tasks, : self.steps].flatten(1, 2)
             moved = product(weighted[0], deltas[0]) if len(deltas) == 1 else torch.bmm(weighted, deltas)
             weights.sub_(moved.view(weights.shape), alpha=INNER_RATE)
         return weights
+
+    def _factors(self, history: Tensor, side: str) -> Factors:
+        encoded = Products(history, self.weights, self._scratch, f"{side} E")
+        return Factors(history, encoded, Products(history, self._support_by_lag, self._scratch, f"{side} G"))
 
     def _upstream(self, delta: Tensor) -> tuple[Tensor, Tensor | None]:
         """D as [task, -1], and its products with the earlier steps' as [step * task, -1]."""
@@ -125,9 +158,9 @@ class FirstLayer:
     def _gate_gradient(
         self, factors: Factors, tile: slice, steps: int, delta: Tensor, overlaps: Tensor | None
     ) -> Tensor:
-        gradient = product(delta, factors("encoded", tile).T)
+        gradient = product(delta, factors.encoded[tile].T)
         if overlaps is not None:
-            moved = product(overlaps, factors("gram", tile).T).view(steps, *gradient.shape)
+            moved = product(overlaps, factors.gram[tile].T).view(steps, *gradient.shape)
             gradient.sub_(moved.mul_(self.gates[:steps, :, tile]).sum(0), alpha=INNER_RATE)
         return gradient
 

@@ -1,6 +1,6 @@
 """The `Predictor` that the outer loop trains."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from scdm_dist.discovery.paper.episodes import Episode, Split, gather
+from scdm_dist.discovery.paper.first_layer import Scratch
 from scdm_dist.discovery.paper.network import Network
 from scdm_dist.discovery.paper.tasks import Tasks
 from scdm_dist.discovery.predictor import Parameters
@@ -23,22 +24,32 @@ class Problem:
     """[row, variable]: numpy, or a tensor once built."""
     permitted: np.ndarray
     """`np.packbits` of bool [target variable, source variable]: the gates that may be open."""
+    scratch: Scratch = field(default_factory=Scratch)
 
     def build(self, worker: Any) -> "Problem":
-        return replace(self, values=on_device(self.values, worker.device))
+        return replace(self, values=on_device(self.values, worker.device), scratch=Scratch())
 
     def adapt(
         self, parameters: Parameters, targets: np.ndarray, episode: Episode, training: bool = False
     ) -> Tasks:
-        network, copies = self.network, self.network.gates_per_edge
-        support = query = gather(self.values, episode.query, targets, network.lag, copies)
+        """Take the result's `meta_gradient` before adapting again: all tasks share the scratch memory."""
+        network, copies, dtype = self.network, self.network.gates_per_edge, parameters.shared.dtype
+        support = query = gather(self.values, episode.query, targets, network.lag, copies, dtype)
         if episode.support is not episode.query:
-            support = gather(self.values, episode.support, targets, network.lag, copies)
+            support = gather(self.values, episode.support, targets, network.lag, copies, dtype)
         permitted = np.unpackbits(self.permitted[targets], axis=1, count=network.variables).repeat(
             copies, axis=1
         )
-        mask = on_device(permitted, self.values.device).to(self.values.dtype)
-        return Tasks(network, parameters, mask, support, query, int(episode.support[0]) if training else None)
+        mask = on_device(permitted, self.values.device).to(dtype)
+        return Tasks(
+            network,
+            parameters,
+            mask,
+            support,
+            query,
+            self.scratch,
+            int(episode.support[0]) if training else None,
+        )
 
     def with_inner_steps(self, steps: int) -> "Problem":
         return replace(self, network=replace(self.network, inner_steps=steps))

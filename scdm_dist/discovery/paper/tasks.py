@@ -5,7 +5,7 @@ from torch import Tensor
 
 from scdm_dist.discovery.paper import head
 from scdm_dist.discovery.paper.episodes import Batch
-from scdm_dist.discovery.paper.first_layer import FirstLayer
+from scdm_dist.discovery.paper.first_layer import FirstLayer, Scratch
 from scdm_dist.discovery.paper.latents import LatentCopies
 from scdm_dist.discovery.paper.network import Head, Network
 from scdm_dist.discovery.predictor import Parameters
@@ -23,13 +23,14 @@ class Tasks:
         permitted: Tensor,
         support: Batch,
         query: Batch,
+        scratch: Scratch,
         start_row: int | None = None,
     ) -> None:
         """`start_row` is where a training episode starts. Elsewhere latent states are inferred."""
         self.network, self.parameters, self.query, self.start_row = network, parameters, query, start_row
         weights = network.split(parameters.shared)
         gates, latent_gates = parameters.gates.tensor_split([network.inputs], dim=1)
-        self.first = FirstLayer(network, weights.first, gates, permitted, support.history)
+        self.first = FirstLayer(network, weights.first, gates, permitted, support.history, scratch)
         self.head = Head(*(part.expand(len(gates), *part.shape) for part in weights.head))
         self.latents = None
         if network.latents:
