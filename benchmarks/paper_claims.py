@@ -108,8 +108,9 @@ def adaptation(bench: Bench) -> Rows:
 def stages(bench: Bench) -> Rows:
     """AUPRC that each stage of the default adds"""
     systems = {"lorenz96": {"forcing": 40}, "additive": {}, "products": {}}
-    variants = {
-        "screen alone": {"steps": 0},
+    variants: dict[str, dict[str, Any]] = {
+        "additive screen": {"steps": 0, "interactions": False},
+        "+ products": {"steps": 0},
         "+ predictor": {"inner_steps": 0},
         "+ inner loop": {"inner_steps": 1},
     }
