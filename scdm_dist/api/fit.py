@@ -88,10 +88,8 @@ def fit(
         if folder and (folder / folders.MANIFEST).exists():
             run = storage.load(folder)
         else:
-            checkpoints, hearing = (
-                folder and folder / folders.CHECKPOINTS,
-                [*listeners, *filter(None, [tracker])],
-            )
+            checkpoints = folder and folder / folders.CHECKPOINTS
+            hearing: Sequence[Listener] = [*listeners, tracker] if tracker else listeners
             with workspace(workers, address, device, progress, checkpoints, hearing) as space:
                 findings = load_preset(chosen.preset).discover(panel, chosen, space)
             run = Run(chosen, preparation, findings, timings | space.timings, peak_memory(), folder)

@@ -29,7 +29,9 @@ def build_config(base: ConfigSource = None, /, **settings: Any) -> Config:
         config = Config.model_validate(dict(base or {}) | settings)
     except ValidationError as error:
         raise InputError(_explain(error)) from None
-    idle = [name for name, default in PaperSettings() if getattr(config, name) != default]
+    idle = [
+        name for name, field in PaperSettings.model_fields.items() if getattr(config, name) != field.default
+    ]
     if idle and config.preset != "paper":
         raise InputError(f"Only preset paper has {', '.join(idle)}. Leave it out, or set preset to paper.")
     return config

@@ -14,6 +14,7 @@ import pandas as pd
 
 from scdm_dist.config import Config
 from scdm_dist.config.training import Readout
+from scdm_dist.data.limits import check_memory
 from scdm_dist.data.preparation import Preparation
 from scdm_dist.discovery.findings import Findings
 from scdm_dist.errors import InputError
@@ -64,6 +65,7 @@ class Run:
     def scores(self, readout: str | None = None) -> pd.DataFrame:
         """[source, target], larger is stronger. The diagonal is 0, and pairs never scored rank last."""
         scores, variables = self._scores(readout), len(self.names)
+        check_memory(4 * variables**2, "A dense matrix of scores", "Use ranked() or edges() instead.")
         scored = self._scored(scores)
         lowest = scores.min(where=scored, initial=1)
         dense = np.full(
