@@ -37,7 +37,7 @@ def write_report(
         version=__version__,
         numbers=numbers,
         edge_count=len(overview.edges),
-        median_gain=float(np.median(overview.gains)) if len(overview.gains) else None,
+        mean_gain=float(overview.gains.mean()) if len(overview.gains) else None,
         settings=run.config.model_dump(mode="json"),
         checks=checks or (load_checks(run.path) if run.path else None),
         attributions=attribution_summary(run, attributions),

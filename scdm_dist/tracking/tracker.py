@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 from scdm_dist.credentials import without_credentials
 from scdm_dist.execution.events import Event, Measured, Recovered, StageFinished
-from scdm_dist.results.folder import MANIFEST
 from scdm_dist.tracking.address import tracking_uri
 from scdm_dist.tracking.channel import Channel
 from scdm_dist.tracking.machine import peak_memory
@@ -88,6 +87,7 @@ class Tracker:
     def log_run(self, run: "Run") -> None:
         """Log all that a fit has left: settings, data digest, curves, timings, files and the model."""
         from scdm_dist.results import storage  # here, to keep this module quick to import
+        from scdm_dist.results.folder import MANIFEST
 
         self.run_folder = folder = run.path
         if folder is None:

@@ -24,13 +24,15 @@ function setUpMap(canvas, { east, north, unit }) {
   }
 
   // One stroke an edge: a single path that crosses itself is far slower to paint.
-  function lines(some, thickness, opacity) {
-    [pen.lineWidth, pen.globalAlpha] = [thickness, opacity];
+  function lines(some, thickness, opacity, fading = Infinity) {
+    pen.lineWidth = thickness;
     for (const edge of some) {
       pen.strokeStyle = colourOf(signOf(edge));
       pen.beginPath();
       // Bent to the right, which tells the two directions apart and lifts edges off their road.
       const [[x0, y0], [x1, y1]] = [at(edges.source[edge]), at(edges.target[edge])];
+      // Edges longer than `fading` pixels grow faint, or a few of them would hide all the short ones.
+      pen.globalAlpha = opacity * Math.max(0.1, Math.min(1, fading / Math.hypot(x1 - x0, y1 - y0)));
       pen.moveTo(x0, y0);
       pen.quadraticCurveTo((x0 + x1) / 2 - bend * (y1 - y0), (y0 + y1) / 2 + bend * (x1 - x0), x1, y1);
       pen.stroke();
@@ -46,7 +48,7 @@ function setUpMap(canvas, { east, north, unit }) {
   function scaleBar() {
     const length = 10 ** Math.floor(Math.log10(width / 3 / view.scale));
     pen.fillRect(12, height - 12, length * view.scale, 2);
-    pen.font = "12px sans-serif";
+    pen.font = `12px ${getComputedStyle(canvas).fontFamily}`;
     pen.fillText(`${brief(length)} ${unit}`, 12, height - 18);
   }
 
@@ -54,7 +56,7 @@ function setUpMap(canvas, { east, north, unit }) {
     pending = false;
     pen.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
     pen.clearRect(0, 0, width, height);
-    lines(background, 1.3, background.length > 3000 ? 0.35 : 0.65);
+    lines(background, 1.5, background.length > 3000 ? 0.5 : 0.85, 20 + 2e4 / background.length);
     pen.fillStyle = pen.strokeStyle = colours.ink;
     for (const variable of placed) {
       disc(variable, placed.length > 1000 ? 0.7 : 1.4);
