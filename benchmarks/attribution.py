@@ -138,14 +138,14 @@ def fit(options):
 
 
 def workers(options):
-    features, batch = (100, 300) if options.quick else (3000, 1120)
-    adjacency, data = static_system(features, 2000)
-    surrogate, model = sd.fit_surrogate(data, adjacency), network(features)
+    features, batch = (100, 300) if options.quick else (3000, 4480)
+    adjacency, data = static_system(features, batch)
+    surrogate, model = sd.fit_surrogate(data[:1000], adjacency), network(features)
     os.environ["OMP_NUM_THREADS"] = "1"
 
     def seconds(count):
         events = []
-        sd.attribute(model, data[:batch], surrogate, steps=STEPS, workers=count, listeners=[events.append])
+        sd.attribute(model, data, surrogate, steps=STEPS, workers=count, listeners=[events.append])
         return next(e.seconds for e in events if isinstance(e, StageFinished) and e.stage == "attribute")
 
     one, two = seconds(1), seconds(2)

@@ -49,7 +49,7 @@ def incident(system, spread, kind, random):
             break
     target = random.choice(np.flatnonzero(alarmed))
     if "elsewhere" in kind:
-        shocks[BURN_IN + ONSET - 2, random.choice(np.flatnonzero(moved < 0.05))] += 20
+        shocks[BURN_IN + ONSET - 2, random.choice(np.argsort(moved)[: variables // 4])] += 20
         values = system.run(shocks)
     if "missing" in kind:
         lost = random.random(values.shape) < 0.05

@@ -64,6 +64,7 @@ class Replay:
             slopes = self._pull(torch.stack([self.states[past] for past in pasts]), credit)
             for slope, i, past in zip(slopes, walking, pasts, strict=True):
                 passed = slope * carried[i, past]
+                passed = passed if passed.max() > 0 else passed.abs()  # a curve may have turned over
                 step, parent = divmod(int(passed.argmax()), passed.shape[1])
                 steps[i] = steps[i] + step - self.window if passed.max() > 0 else 0
                 chain = chains[i]

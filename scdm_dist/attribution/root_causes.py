@@ -10,12 +10,16 @@ from scdm_dist.attribution import incident
 from scdm_dist.attribution.names import position_of
 from scdm_dist.attribution.replay import Replay
 from scdm_dist.data.preparation import Preparation
+from scdm_dist.data.wording import listing
 from scdm_dist.discovery.predictor import Forecaster
 from scdm_dist.errors import InputError
 
 COLUMNS = ["variable", "time", "score", "contribution", "share", "surprise", "path", "note"]
+CANDIDATES = 10
 UNUSUAL = 4.0
 """The surprise, in standard errors, at which a variable is as likely disturbed as not."""
+EXTREME = 6.0
+"""Standard deviations beyond which training says little about a variable's effects."""
 EXTRAPOLATION_ERROR = 0.25
 """Assumed error of a forecast, as a share of how far it lies outside the usual range."""
 
@@ -63,11 +67,13 @@ def rank_root_causes(
     parts, expected = replay.contributions(column)
     moved = float(values[row, column]) - expected
     surprises = _surprises(replay, np.where(fitted, noise, 1.0), history)
-    causes = _explained_causes(parts / (moved or np.inf), surprises, top)
+    extreme = (np.abs(observed) > EXTREME).any(0)
+    causes = _explained_causes(parts / (moved or np.inf), surprises, extreme, max(top, CANDIDATES))
     chains = replay.paths(causes["variable"].tolist(), column) if len(causes) else []
     causes["path"] = [" -> ".join(names[step] for step in chain) for chain in chains]
-    causes["note"] = np.where(causes["surprise"] < UNUSUAL, "within its normal noise", "")
+    causes["note"] = ["within its normal noise" if size < UNUSUAL else "" for size in causes["surprise"]]
     causes["time"] += start
+    causes = _with_knock_on(causes, chains, extreme, forecaster.window, names)
 
     reach = max(10, 2 * forecaster.window)
     watched = slice(max(first, start - 1), row + 1)
@@ -98,26 +104,53 @@ def _surprises(replay: Replay, noise: np.ndarray, history: int) -> np.ndarray:
     return replay.innovations.numpy() / error
 
 
-def _explained_causes(shares: np.ndarray, surprises: np.ndarray, top: int) -> pd.DataFrame:
-    """Each variable's most surprising stretch among those that hold a good part of its share."""
+def _explained_causes(
+    shares: np.ndarray, surprises: np.ndarray, extreme: np.ndarray, top: int
+) -> pd.DataFrame:
+    """Each variable's most surprising stretch among those that hold a good part of its share.
+
+    Keeps the `top` scores, and as many `extreme` variables that reach the target at all, earliest first.
+    """
     share = shares.sum(0)
-    variables = np.argsort(-share, kind="stable")[: min(max(top, 200), np.count_nonzero(share > 1e-4))]
+    variables = np.flatnonzero((share > 1e-4) | (extreme & (share != 0)))
     share, slots = share[variables], np.arange(len(variables))
     summed_shares, summed = (
         np.pad(cells[:, variables], ((1, 0), (0, 0))).cumsum(0) for cells in (shares, surprises)
     )
     surprise, onset = np.zeros(len(variables)), np.zeros(len(variables), int)
     for length in range(1, len(summed)):
-        matters = summed_shares[length:] - summed_shares[:-length] >= share / 3
+        matters = (summed_shares[length:] - summed_shares[:-length]) / share >= 1 / 3
         stretches = np.abs(summed[length:] - summed[:-length]) / np.sqrt(length) * matters
         best = stretches.argmax(0)
         onset = np.where(stretches[best, slots] > surprise, best, onset)
         surprise = np.maximum(surprise, stretches[best, slots])
-    score = share * expit((surprise**2 - UNUSUAL**2) / 2)
+    score = np.maximum(share, 0) * expit((surprise**2 - UNUSUAL**2) / 2)
     table = pd.DataFrame(
         {"variable": variables, "time": onset, "score": score, "share": share, "surprise": surprise}
     )
-    return table.sort_values("score", ascending=False, kind="stable").head(top)
+    suspects = table[extreme[variables] & (surprise >= UNUSUAL)].nsmallest(top, "time")
+    return table.loc[table.nlargest(top, "score").index.union(suspects.index)].reset_index(drop=True)
+
+
+def _with_knock_on(
+    causes: pd.DataFrame, chains: list[list[int]], extreme: np.ndarray, window: int, names: tuple[str, ...]
+) -> pd.DataFrame:
+    """Credit an extreme variable with the surprises that follow it down its path. Best score first.
+
+    Forecasts from a value far outside the training range are poor, and their errors look like innovations.
+    """
+    unusual = causes[causes["surprise"] >= UNUSUAL].set_index("variable")
+    causes = causes.copy()
+    for row, chain in enumerate(chains):
+        if not chain or not extreme[chain[0]] or chain[0] not in unusual.index:
+            continue
+        delays = (unusual["time"] - unusual["time"][chain[0]]).to_dict()
+        followers = [step for hops, step in enumerate(chain) if 0 < delays.get(step, 0) <= hops * window]
+        if followers:
+            causes.loc[row, "score"] += unusual["score"][followers].sum()
+            followed = listing(names[step] for step in followers)
+            causes.loc[row, "note"] = f"far outside its training range, so also credited with {followed}"
+    return causes[causes["score"] > 0].sort_values("score", ascending=False, kind="stable")
 
 
 def _first_moves(values: np.ndarray, preparation: Preparation, rows: slice) -> pd.DataFrame:

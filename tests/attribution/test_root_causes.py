@@ -77,3 +77,16 @@ def test_time_and_window_can_be_given(run):
 def test_bad_questions_are_refused(run, question, message):
     with pytest.raises(sd.InputError, match=message):
         run.root_causes(incident(SPIKE).assign(x4=np.nan), **question)
+
+
+@pytest.mark.parametrize("link", [np.positive, np.abs])
+def test_cause_far_outside_the_training_range_is_not_blamed_on_its_children(link):
+    def metrics(burst):
+        x = np.random.default_rng(0).standard_t(3, (1100, 3))
+        x[1060, 0] += burst
+        for t in range(1, len(x)):
+            x[t, 1:] += 0.8 * link(x[t - 1, :2])
+        return x
+
+    run = sd.fit(metrics(0)[:1000], lag=1, progress=False)
+    assert run.root_causes(metrics(500)[1000:], "x2")["path"][0] == "x0 -> x1 -> x2"
