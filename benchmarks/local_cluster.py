@@ -11,12 +11,13 @@ from ray.cluster_utils import Cluster
 
 from scdm_dist.cluster.embedded import environment, private_network
 
-QUICK_TO_NOTICE = {
+SYSTEM_CONFIG = {
     "health_check_initial_delay_ms": 0,
     "health_check_period_ms": 500,
     "health_check_failure_threshold": 3,
     "metrics_report_interval_ms": 1000,
     "enable_worker_prestart": False,
+    "worker_niceness": 0,
     "prestart_worker_first_driver": False,
 }
 
@@ -39,7 +40,7 @@ def local_cluster(*nodes: dict[str, Any], job_api: bool = False) -> Iterator[Clu
             dashboard_agent_listen_port=0,
             no_monitor=not job_api,
             include_log_monitor=False,
-            _system_config=dict(QUICK_TO_NOTICE),
+            _system_config=dict(SYSTEM_CONFIG),
             **nodes[0],
         )
         for node in nodes[1:]:

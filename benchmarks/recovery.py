@@ -31,7 +31,8 @@ SETTINGS = {
     "screened": {"preset": "screened", "steps": 30},
     "paper": {"preset": "paper", "steps": 60, "readout": "source_isolated"},
 }
-NODE = {"num_cpus": 1}
+HEAD, NODE = {"num_cpus": 0}, {"num_cpus": 2}
+"""Both workers are on the node that is killed, so even a stage of one block feels its loss."""
 TOLERANCE = 1e-6
 """Of the largest score."""
 
@@ -124,7 +125,7 @@ def disturb(
 def main() -> None:
     options = parser(__doc__, sections=SETTINGS).parse_args()
     rows = []
-    with local_cluster(NODE, NODE) as cluster:
+    with local_cluster(HEAD, NODE) as cluster:
         for preset in options.only:
             expected, moments = undisturbed(cluster, SETTINGS[preset])
             moments = {"train": moments["train"]} if options.quick else moments

@@ -6,12 +6,15 @@ From that it projects the efficiency at 8 and 64 GPUs. docs/scaling.md explains 
 import math
 import pickle
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from typing import Any, NamedTuple
 from unittest import mock
 
+import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -38,7 +41,19 @@ LAUNCH_SECONDS = 10e-6
 BYTES_PER_SECOND = 25e9 / 8
 """Assumed: the server's network link."""
 MOST_SERVER_SHARE = 0.15
-STEPS = 10
+STEPS = 6
+MOST_TIMED_TASKS = 128
+
+
+class Case(NamedTuple):
+    preset: str
+    copies: int = 1
+    """Of the fitted system. Screening 30,000 variables takes minutes, and changes nothing about a step."""
+    tasks: int | None = None
+    query: int | None = None
+
+
+CASES = (Case("screened"), Case("screened", 10), Case("screened", 10, tasks=8192, query=1024), Case("paper"))
 
 
 class Work(NamedTuple):
@@ -100,10 +115,19 @@ class Counting(TorchDispatchMode):
         return function(*args, **kwargs or {})
 
 
+@contextmanager
+def one_thread() -> Iterator[None]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 def measure_work(work: Any) -> Work:
     with Counting() as counter:
         work()
-    return Work(timed(work, repeats=3)[0], counter.operations)
+    with one_thread():
+        return Work(timed(work, repeats=3)[0], counter.operations)
 
 
 class Relay(ParameterStore):
@@ -140,53 +164,57 @@ class ReachedError(Exception):
     """Carries the training problem out of a fit."""
 
 
-def training_problem(preset: str, variables: int, length: int) -> tuple[Any, Plan, Arrays]:
+@cache
+def training_problem(preset: str, variables: int, query: int | None) -> tuple[Any, Plan, Arrays]:
     """The predictor, plan and first parameters of a real fit."""
 
     def stop(workspace: Workspace, name: str, plan: Plan, state: Arrays, *_: Any) -> None:
         (predictor,) = workspace.pool.map(lambda worker, _: worker.built(name), [None])
         raise ReachedError(predictor, plan, state)
 
-    series, _ = sd.simulate("additive", variables=variables, length=length, seed=0)
+    series, _ = sd.simulate("additive", variables=variables, length=1000, seed=0)
     try:
         with mock.patch.object(loop, "_train", stop):
-            sd.fit(series, lag=3, preset=preset, workers=0, device="cpu", progress=False)
+            sd.fit(series, lag=3, preset=preset, query=query, workers=0, device="cpu", progress=False)
     except ReachedError as reached:
         return reached.args
     raise RuntimeError("The fit did not train.")
 
 
-def measure(pool: Pool, predictor: Any, plan: Plan, state: Arrays) -> Costs:
-    plan = replace(plan, steps=max(plan.steps, STEPS + 1))
+def measure(pool: Pool, case: Case, variables: int) -> Costs:
+    predictor, plan, state = training_problem(case.preset, variables, case.query)
+    targets = np.tile(plan.targets, case.copies)
+    tasks = min(case.tasks or plan.tasks_per_step, len(targets))
+    plan = replace(plan, targets=targets, tasks_per_step=tasks, steps=max(plan.steps, STEPS + 1))
+    state = state | {"gates": np.tile(state["gates"], (case.copies, 1))}
     store, rows = ParameterStore(plan, state, torch.device("cpu")), next(iter(sample_rows(plan)))
-    parameters = Parameters(*store.pull(0, rows).open(store.device))
-    episode = partial(predictor.episode_gradient, parameters, plan.targets[rows], 0)
-    loss, gradient = episode()
-    update = measure_work(
-        lambda: store.push(split(plan, store.step, rows, 1)[0], Parcel(loss.detach(), *gradient))
+    shared, gates = store.pull(0, rows).open(store.device)
+    some = rows[:MOST_TIMED_TASKS]
+    episode = measure_work(
+        partial(predictor.episode_gradient, Parameters(shared, gates[: len(some)]), targets[some], 0)
     )
+    gradient = Parcel(torch.zeros(()), shared.clone(), gates)
+    update = measure_work(lambda: store.push(split(plan, store.step, rows, 1)[0], gradient))
     exchanges = {gpus: measure_exchange(pool, plan, state, gpus) for gpus in GPU_COUNTS}
-    return Costs(plan, measure_work(episode), update, exchanges)
+    return Costs(plan, Work(episode.seconds * len(rows) / len(some), episode.operations), update, exchanges)
 
 
 def main() -> None:
     options = parser(__doc__, sections=("screened", "paper")).parse_args()
-    cases = [("screened", 3000, 1000), ("screened", 30_000, 1000), ("paper", 3000, 1000)]
-    cases = [
-        (preset, d // 100 if options.quick else d, n) for preset, d, n in cases if preset in options.only
-    ]
     measured, projected = [], []
     with environment({"OMP_NUM_THREADS": "1"}), ray_pool(1, None, "cpu", print) as pool:
-        for preset, variables, length in cases:
-            problem = training_problem(preset, variables, length)
-            torch.set_num_threads(1)
-            costs = measure(pool, *problem)
-            case = {"preset": preset, "variables": variables}
+        for chosen in (case for case in CASES if case.preset in options.only):
+            costs = measure(pool, chosen, 40 if options.quick else 3000)
+            case = {
+                "preset": chosen.preset,
+                "variables": len(costs.plan.targets),
+                "tasks": costs.plan.tasks_per_step,
+                "query rows": chosen.query or "default",
+            }
             for gpus, exchange in costs.exchanges.items():
                 measured.append(
                     case
                     | {
-                        "tasks": costs.plan.tasks_per_step,
                         "episode, ms": 1e3 * costs.episode.seconds,
                         "its operations": costs.episode.operations,
                         "update, ms": 1e3 * costs.update.seconds,
@@ -200,7 +228,8 @@ def main() -> None:
                     row = case | costs.projection(gpus, episodes)
                     row["at most 15%"] = verdict(row["server's share"], MOST_SERVER_SHARE, at_most=True)
                     projected.append(row)
-    note = f"{machine()}. One thread, which multiplies matrices at {matmul_rate() / 1e9:.0f} GFLOP/s."
+    with one_thread():
+        note = f"{machine()}. One thread, which multiplies matrices at {matmul_rate() / 1e9:.0f} GFLOP/s."
     print_table("Measured: one step", measured, note)
     note = (
         f"No GPU was used. Assumes one {GPU_SPEEDUP} times as fast as a core, {LAUNCH_SECONDS * 1e6:.0f} µs "

@@ -8,7 +8,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -18,8 +18,15 @@ import ray
 from ray._private import node, ray_constants, worker
 from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
+from scdm_dist.errors import RunError
+
 # Ray's sockets lie under its folder, and a socket's path is limited to about 100 bytes.
 LONGEST_TEMP_ROOT = 20
+SYSTEM_CONFIG = {
+    "enable_metrics_collection": False,
+    "task_events_report_interval_ms": 0,
+    "worker_niceness": 0,  # By default workers yield to every other program on the machine.
+}
 
 
 @contextmanager
@@ -69,18 +76,19 @@ def embedded_ray(cpus: int, gpus: int) -> Iterator[None]:
     # The API server asks cloud metadata addresses where it is, whatever the settings, so it must not start.
     # Nothing here needs it or the two monitors. Should Ray rename one, this fails before anything starts.
     needless = dict.fromkeys(("start_api_server", "start_monitor", "start_log_monitor"), mock.DEFAULT)
-    with (
-        private_network(),
-        mock.patch.multiple(node.Node, **needless),
-        driver(
+    with private_network(), mock.patch.multiple(node.Node, **needless), ExitStack() as stack:
+        session = driver(
             address="local",
             num_cpus=cpus,
             num_gpus=gpus,
             include_dashboard=False,
             _skip_env_hook=True,  # Under `uv run` the hook uploads the current folder.
-            _system_config={"enable_metrics_collection": False, "task_events_report_interval_ms": 0},
-        ),
-    ):
+            _system_config=dict(SYSTEM_CONFIG),
+        )
+        try:
+            stack.enter_context(session)
+        except Exception as error:
+            raise RunError(f"Ray did not start: {error} With 0 workers, it is not needed.") from error
         yield
 
 

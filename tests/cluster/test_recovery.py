@@ -13,6 +13,7 @@ import pytest
 from benchmarks import recovery
 from benchmarks.local_cluster import local_cluster
 from benchmarks.recovery import (
+    HEAD,
     NODE,
     SETTINGS,
     TOLERANCE,
@@ -28,7 +29,7 @@ pytestmark = pytest.mark.ray
 
 @pytest.fixture(scope="module")
 def cluster():
-    with local_cluster(NODE, NODE) as cluster:
+    with local_cluster(HEAD, NODE) as cluster:
         yield cluster
 
 
@@ -56,7 +57,7 @@ def test_a_loss_changes_no_score(cluster, baseline, preset, victim, stage, cause
     expected, moments = baseline(preset)
     outcome = recovery.disturb(cluster, victim, SETTINGS[preset], expected, {stage: moments[stage]})
     assert outcome.struck == [stage]
-    assert outcome.recoveries == {cause: 1}
+    assert set(outcome.recoveries) == {cause}
     assert outcome.difference < TOLERANCE
 
 
