@@ -55,7 +55,7 @@ def test_searching_sorting_and_following_edges(page, odd_run):
         assert [row[1] for row in rows(page)] == targets
     page.fill("#search", "")
     for targets in ([THIRD, SECOND], [SECOND, THIRD]):
-        page.get_by_text("lag", exact=True).click()
+        page.locator("#edges").get_by_text("lag", exact=True).click()
         assert [row[1] for row in rows(page)] == targets
     page.click(".node.effect")
     assert (neighbours(page, "cause"), neighbours(page, "effect")) == ([SECOND], [])
