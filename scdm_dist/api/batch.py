@@ -59,7 +59,7 @@ class Batch:
                 tracker = stack.enter_context(
                     track(uri, name, logged, folder and folder / RUN_ID_FILE, self.parent_run)
                 )
-            listeners = [*self.listeners, tracker] if tracker else self.listeners
+            listeners: Sequence[Listener] = [*self.listeners, tracker] if tracker else self.listeners
             with workspace(self.workers, self.address, device, self.progress, folder, listeners) as space:
                 yield Session(space, metrics)
             if tracker:

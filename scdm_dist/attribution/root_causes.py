@@ -144,7 +144,9 @@ def _with_knock_on(
     for row, chain in enumerate(chains):
         if not chain or not extreme[chain[0]] or chain[0] not in unusual.index:
             continue
-        delays = (unusual["time"] - unusual["time"][chain[0]]).to_dict()
+        # Roughly how many standard errors it was forecast to move each of them: a faint link proves nothing.
+        pushed = (unusual["share"][chain[0]] / unusual["share"]).abs() * unusual["surprise"]
+        delays = (unusual["time"] - unusual["time"][chain[0]])[pushed > incident.USUAL_RANGE].to_dict()
         followers = [step for hops, step in enumerate(chain) if 0 < delays.get(step, 0) <= hops * window]
         if followers:
             causes.loc[row, "score"] += unusual["score"][followers].sum()
