@@ -24,7 +24,7 @@ SYSTEM_CONFIG = {
 
 @contextmanager
 def local_cluster(*nodes: dict[str, Any], job_api: bool = False) -> Iterator[Cluster]:
-    """Each of `nodes` holds Ray's options for one node, the head first."""
+    """Each of `nodes` holds Ray's options for one node, the head first. Metrics come with `job_api`."""
     with ExitStack() as stack:
         scratch = stack.enter_context(private_network())
         # The API server queries cloud metadata addresses unless its home holds this file.
@@ -40,7 +40,8 @@ def local_cluster(*nodes: dict[str, Any], job_api: bool = False) -> Iterator[Clu
             dashboard_agent_listen_port=0,
             no_monitor=not job_api,
             include_log_monitor=False,
-            _system_config=dict(SYSTEM_CONFIG),
+            # Ray's exporter can outlive a driver's session, and crash a process that was a driver many times.
+            _system_config=SYSTEM_CONFIG | {"enable_metrics_collection": job_api},
             **nodes[0],
         )
         for node in nodes[1:]:
