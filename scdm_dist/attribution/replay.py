@@ -46,14 +46,17 @@ class Replay:
         parts = credit[:, self.window :].sum(0) * self.innovations
         return parts.double().numpy(), float(states[0, -1, target])
 
-    def paths(self, causes: list[int], target: int) -> list[list[int]]:
+    def carried(self, causes: list[int]) -> Tensor:
+        """[cause, step, variable]: what each cause's innovations added to every state."""
+        without = self.innovations.repeat(len(causes), 1, 1)
+        without[range(len(causes)), :, causes] = 0
+        return (self.states - self._run(without)).nan_to_num() if causes else self.states[None][:0]
+
+    def paths(self, causes: list[int], carried: Tensor, target: int) -> list[list[int]]:
         """For each cause, the chain of variables that carried most of its effect to the target.
 
         Walks back from the target, each time to the parent and lag that passed on the most.
         """
-        without = self.innovations.repeat(len(causes), 1, 1)
-        without[range(len(causes)), :, causes] = 0
-        carried = (self.states - self._run(without)).nan_to_num()
         chains = [[target] for _ in causes]
         steps = [len(self.innovations) - 1] * len(causes)
         while walking := [i for i, cause in enumerate(causes) if chains[i][-1] != cause and steps[i] > 0]:

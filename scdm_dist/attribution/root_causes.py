@@ -66,14 +66,19 @@ def rank_root_causes(
     replay = Replay(forecaster, fitted, before, observed)
     parts, expected = replay.contributions(column)
     moved = float(values[row, column]) - expected
-    surprises = _surprises(replay, np.where(fitted, noise, 1.0), history)
+    noise = np.where(fitted, noise, 1.0)
+    surprises = _surprises(replay, noise, history)
     extreme = (np.abs(observed) > EXTREME).any(0)
     causes = _explained_causes(parts / (moved or np.inf), surprises, extreme, max(top, CANDIDATES))
-    chains = replay.paths(causes["variable"].tolist(), column) if len(causes) else []
+    carried = replay.carried(causes["variable"].tolist())
+    chains = replay.paths(causes["variable"].tolist(), carried, column)
     causes["path"] = [" -> ".join(names[step] for step in chain) for chain in chains]
     causes["note"] = ["within its normal noise" if size < UNUSUAL else "" for size in causes["surprise"]]
     causes["time"] += start
-    causes = _with_knock_on(causes, chains, extreme, forecaster.window, names)
+    pushed = carried.abs().amax(1).numpy() > incident.USUAL_RANGE * noise
+    causes = _with_knock_on(
+        causes, chains, pushed & extreme[causes["variable"], None], forecaster.window, names
+    )
 
     reach = max(10, 2 * forecaster.window)
     watched = slice(max(first, start - 1), row + 1)
@@ -133,23 +138,26 @@ def _explained_causes(
 
 
 def _with_knock_on(
-    causes: pd.DataFrame, chains: list[list[int]], extreme: np.ndarray, window: int, names: tuple[str, ...]
+    causes: pd.DataFrame, chains: list[list[int]], overdriven: np.ndarray, window: int, names: tuple[str, ...]
 ) -> pd.DataFrame:
     """Credit an extreme variable with the surprises that follow it down its path. Best score first.
 
     Forecasts from a value far outside the training range are poor, and their errors look like innovations.
+    `overdriven` is [cause, variable]: the cause is extreme, and was forecast to move the variable clearly.
     """
-    unusual = causes[causes["surprise"] >= UNUSUAL].set_index("variable")
+    unusual = causes[causes["surprise"] >= UNUSUAL].sort_values("time", ascending=False)
+    row_of, onset = (
+        dict(zip(unusual["variable"], column, strict=True)) for column in (unusual.index, unusual["time"])
+    )
     causes = causes.copy()
-    for row, chain in enumerate(chains):
-        if not chain or not extreme[chain[0]] or chain[0] not in unusual.index:
-            continue
-        # Roughly how many standard errors it was forecast to move each of them: a faint link proves nothing.
-        pushed = (unusual["share"][chain[0]] / unusual["share"]).abs() * unusual["surprise"]
-        delays = (unusual["time"] - unusual["time"][chain[0]])[pushed > incident.USUAL_RANGE].to_dict()
-        followers = [step for hops, step in enumerate(chain) if 0 < delays.get(step, 0) <= hops * window]
+    for cause, row in row_of.items():  # latest first, so that credit climbs a chain link by link
+        followers = [
+            step
+            for hops, step in enumerate(chains[row])
+            if step in onset and overdriven[row, step] and 0 < onset[step] - onset[cause] <= hops * window
+        ]
         if followers:
-            causes.loc[row, "score"] += unusual["score"][followers].sum()
+            causes.loc[row, "score"] += causes["score"][[row_of[step] for step in followers]].max()
             followed = listing(names[step] for step in followers)
             causes.loc[row, "note"] = f"far outside its training range, so also credited with {followed}"
     return causes[causes["score"] > 0].sort_values("score", ascending=False, kind="stable")

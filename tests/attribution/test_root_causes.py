@@ -90,3 +90,7 @@ def test_cause_far_outside_the_training_range_is_not_blamed_on_its_children(link
 
     run = sd.fit(metrics(0)[:1000], lag=1, progress=False)
     assert run.root_causes(metrics(500)[1000:], "x2")["path"][0] == "x0 -> x1 -> x2"
+
+
+def test_a_target_that_never_moved_has_no_cause(run):
+    assert run.root_causes(incident(SPIKE), "errors").empty
