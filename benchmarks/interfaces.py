@@ -126,7 +126,7 @@ def operations_by_stage(fit: Callable[..., Any]) -> Counter[str]:
             operations[stages[-1]] += counter.get_total_flops() - operations.total()
             stages.append(event.stage) if isinstance(event, StageStarted) else stages.pop()
 
-    with torch.backends.mkldnn.flags(enabled=False), counter:  # it cannot see into oneDNN's products
+    with torch.backends.mkldnn.flags(False, allow_tf32=None), counter:  # it cannot see into oneDNN
         fit(listeners=[listen])
     return operations
 
@@ -164,7 +164,9 @@ def main() -> None:
             variables, length = (20, 400) if arguments.quick else (arguments.variables, 2000)
             title = f"Rates at {variables:,} variables x {length:,} steps"
             measure.print_table(
-                title, rates(variables, length, arguments.device), "Only matrix products are counted."
+                title,
+                rates(variables, length, arguments.device),
+                "A lower bound: only matrix products that torch counts, which leaves out in-place ones.",
             )
         else:
             title = f"Seconds through {section}, by variables, at {LENGTH:,} steps"
