@@ -15,9 +15,9 @@ import click
 from pyarrow import ArrowException, fs
 
 from scdm_dist.cluster.job import RESULTS_HOME, Job, Value
+from scdm_dist.credentials import without_credentials
 from scdm_dist.errors import InputError, RunError
 from scdm_dist.files import atomic_path
-from scdm_dist.tracking.address import without_credentials
 from scdm_dist.tracking.tracker import RUN_ID_FILE, track
 
 JOURNAL = "job.json"

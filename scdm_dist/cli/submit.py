@@ -60,7 +60,7 @@ def command(
         return
 
     from scdm_dist.cluster.submission import Submitter
-    from scdm_dist.tracking.address import without_credentials
+    from scdm_dist.credentials import without_credentials
 
     submitter = Submitter(address)
     submitter.submit(job, job_id, ["--out", out, *(["--resume"] if resume else [])])

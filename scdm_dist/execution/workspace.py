@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from scdm_dist.execution.events import Event, Listener, Recovered, StageAdvanced, StageFinished, StageStarted
 from scdm_dist.execution.memory import block_in_halves
 from scdm_dist.execution.pool import Block, Pool, Worker
@@ -60,3 +62,21 @@ class Workspace:
                     save_arrays(path, result)
                 self.emit(StageAdvanced(stage, index + 1))
                 yield result
+
+    def map_targets(
+        self,
+        stage: str,
+        work: Callable[[Worker, np.ndarray], Arrays],
+        blocks: Sequence[np.ndarray],
+        variables: int,
+        part: str = "",
+    ) -> Arrays:
+        """`map_blocks` over blocks of targets, gathered into a row per variable: NaN or 0 if it is in none."""
+        whole: Arrays = {}
+        for result, block in zip(self.map_blocks(stage, work, blocks, part), blocks, strict=True):
+            for name, rows in result.items():
+                if name not in whole:
+                    empty = np.nan if rows.dtype.kind == "f" else 0
+                    whole[name] = np.full((variables, *rows.shape[1:]), empty, rows.dtype)
+                whole[name][block] = rows
+        return whole

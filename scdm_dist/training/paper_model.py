@@ -65,16 +65,10 @@ class Model:
         work: Callable[[Worker, np.ndarray], Arrays],
         targets: np.ndarray,
     ) -> Arrays:
-        """Map `work` over blocks of `targets`. Results have a row per variable: NaN or 0 for the others."""
+        """Map `work` over blocks of `targets`. Results have a row per variable."""
         blocks = np.split(targets, range(TARGETS_PER_BLOCK, len(targets), TARGETS_PER_BLOCK))
-        whole: Arrays = {}
         workspace.pool.share(MODEL, self)
-        for result, block in zip(workspace.map_blocks(stage, work, blocks), blocks, strict=True):
-            for name, part in result.items():
-                if name not in whole:
-                    shape = self.problem.network.variables, *part.shape[1:]
-                    whole[name] = np.full(shape, np.nan if part.dtype.kind == "f" else 0, part.dtype)
-                whole[name][block] = part
+        whole = workspace.map_targets(stage, work, blocks, self.problem.network.variables)
         workspace.pool.share(MODEL, None)
         return whole
 

@@ -1,19 +1,15 @@
 """Per-series treatments that keep Gaussian evidence honest: heavy tails, unit roots and missing values."""
 
-import os
-
 import torch
 from torch import Tensor
 
-from scdm_dist.discovery.screened.shapes import fit_shape_mixing
-
-X = lambda k, v: type(v)(os.environ.get(k, v))
+from scdm_dist.discovery.screened.shapes import fit_shape_mixing, raw_shapes
 
 KNOTS = 41
 KNOT_REACH = 3.0
 """Knots sit at the quantiles of evenly spaced normal scores, out to this many standard deviations."""
-HEAVY_KURTOSIS = X("KURT", 6.0)
-DICKEY_FULLER_CRITICAL = X("DF", -3.43)
+HEAVY_KURTOSIS = 6.0
+DICKEY_FULLER_CRITICAL = -3.43
 """The 1% point of the test with a constant."""
 MOST_ROWS = 8192
 """Distributions are estimated from at most this many evenly spaced rows."""
@@ -54,14 +50,18 @@ def lagged(value: Tensor, lag: int) -> Tensor:
     return torch.nn.functional.pad(value, (lag, 0))[..., : value.shape[-1]]
 
 
+def latest_change(value: Tensor, position: Tensor) -> Tensor:
+    return (value - lagged(value, 1)).where(position > 0, 0)
+
+
 def kurtosis(value: Tensor) -> Tensor:
     squares = (value - value.nanmean(1, keepdim=True)).square()
     return squares.square().nanmean(1) / squares.nanmean(1).square()
 
 
-def first_correlation(value: Tensor, position: Tensor) -> Tensor:
-    """The slope of each series on its previous value, held between 0 and 1."""
-    previous = lagged(value, 1).where((position > 0) & ~value.isnan(), torch.nan)
+def autocorrelation(value: Tensor, position: Tensor, lag: int = 1) -> Tensor:
+    """The slope of each series on its value `lag` steps before, held between 0 and 1."""
+    previous = lagged(value, lag).where((position >= lag) & ~value.isnan(), torch.nan)
     return ((value * previous).nansum(1) / previous.square().nansum(1)).nan_to_num(0.0).clamp(0, 1)
 
 
@@ -81,7 +81,7 @@ def fit_conditioning(value: Tensor, position: Tensor, robust: bool) -> dict[str,
     """What `condition` and the shapes need, for the series [variable, time]."""
     stride = -(-value.shape[1] // MOST_ROWS)
     sample = value[:, ::stride]
-    surprise = value - first_correlation(value, position)[:, None] * lagged(value, 1)
+    surprise = value - autocorrelation(value, position)[:, None] * lagged(value, 1)
     ranked = (
         (kurtosis(sample) > HEAVY_KURTOSIS) & (kurtosis(surprise[:, position > 0]) > HEAVY_KURTOSIS) & robust
     )
@@ -89,14 +89,17 @@ def fit_conditioning(value: Tensor, position: Tensor, robust: bool) -> dict[str,
     straight = torch.linspace(-KNOT_REACH, KNOT_REACH, KNOTS, dtype=value.dtype, device=value.device)
     knots, levels = (torch.where(ranked[:, None], part, straight) for part in (knots, levels))
     value = _map_ranked(value, ranked, knots, levels)
-    persistence = first_correlation(value, position)
+    persistence = autocorrelation(value, position)
+    unit_root = (dickey_fuller(value, position) > DICKEY_FULLER_CRITICAL) & (persistence > 0.8) & robust
+    sampled = (part[:, ::stride].nan_to_num(0.0) for part in (value, latest_change(value, position)))
     return {
         "ranked": ranked,
         "knots": knots,
         "levels": levels,
         "persistence": persistence,
-        "unit_root": (dickey_fuller(value, position) > DICKEY_FULLER_CRITICAL) & (persistence > 0.8) & robust,
-        "mixing": fit_shape_mixing(value[:, ::stride].nan_to_num(0.0)),
+        "second_partial": (autocorrelation(value, position, 2) - persistence**2) / (1.001 - persistence**2),
+        "unit_root": unit_root,
+        "mixing": fit_shape_mixing(raw_shapes(*sampled, unit_root)),
     }
 
 

@@ -11,14 +11,17 @@ import torch
 from torch import Tensor
 
 from scdm_dist.data.panel import Panel
-from scdm_dist.discovery.screened.conditioning import X, condition
+from scdm_dist.discovery.screened.conditioning import condition, latest_change
 from scdm_dist.discovery.screened.shapes import SHAPES, raw_shapes
 from scdm_dist.files import Arrays
 from scdm_dist.tensors import on_device
 
-TILE_VALUES, CUDA_TILE_VALUES = X("TILE", 7_000_000), 2**29
-EXTRA_OWN_LAGS = X("OWN", 2)
-"""A target's own history reaches this much further back than `lag`: noisy readings need the longer memory."""
+TILE_VALUES, CUDA_TILE_VALUES = 7_000_000, 2**29
+FEWEST_OWN_LAGS = 3
+"""A target keeps this much own history even at a shorter `lag`, or its memory would pass for edges."""
+
+
+NOISY_READINGS = 0.05
 
 
 @dataclass(frozen=True)
@@ -27,10 +30,19 @@ class Taps:
 
     variables: int
     lag: int
+    own_lags: int
+
+    @classmethod
+    def fitting(cls, conditioning: Arrays, lag: int) -> "Taps":
+        """Noisy readings of slow states show as a positive second partial autocorrelation. They get a longer
+        own history to average over, or other series would stand in for it."""
+        noisy = np.median(conditioning["second_partial"]) > NOISY_READINGS
+        return cls(len(conditioning["ranked"]), lag, max(lag, FEWEST_OWN_LAGS + 2 * int(noisy)))
 
     @property
     def window(self) -> int:
-        return self.lag + EXTRA_OWN_LAGS
+        """The steps that a forecast reads: one more than `lag`, for the change at that lag."""
+        return max(self.lag + 1, self.own_lags)
 
     @property
     def one(self) -> int:
@@ -70,7 +82,7 @@ class Taps:
 class Design:
     def __init__(self, panel: Panel, conditioning: Arrays, lag: int, device: torch.device) -> None:
         self.panel, self.device = panel, device
-        self.taps = Taps(panel.variables, lag)
+        self.taps = Taps.fitting(conditioning, lag)
         self.rows = len(panel.values)
         self.position = on_device(panel.position(), device)
         self.conditioning = {name: on_device(array, device) for name, array in conditioning.items()}
@@ -86,7 +98,8 @@ class Design:
             fitted = {name: tensor[part] for name, tensor in self.conditioning.items()}
             self.observed[part, window:] = ~value.isnan()
             conditioned = condition(value, fitted, self.position == 0)
-            self.shapes[part, :, window:] = fitted["mixing"] @ raw_shapes(conditioned)
+            raw = raw_shapes(conditioned, latest_change(conditioned, self.position), fitted["unit_root"])
+            self.shapes[part, :, window:] = fitted["mixing"] @ raw
         self.complete = bool(self.observed.all())
 
     def rows_of(self, array: np.ndarray, targets: Tensor) -> Tensor:
@@ -125,7 +138,7 @@ class Design:
 
     def own_history(self, targets: Tensor) -> tuple[Tensor, Tensor]:
         """The change to predict [target, row], and the columns that every model of it holds, covariates last."""
-        lags = torch.arange(self.taps.window + 1, device=self.device)
+        lags = torch.arange(self.taps.own_lags + 1, device=self.device)
         history = self.columns(self.taps.code(targets[:, None], 0, lags))
         changes = (history[:, :-1] - history[:, 1:]) * (self.position > lags[:-1, None])
         own = own_columns(history[:, 1:], changes[:, 1:], self.conditioning["unit_root"][targets])
@@ -135,7 +148,7 @@ class Design:
     def known_in_advance(self, count: int) -> Tensor:
         """Which of `count` columns, ending with those of `own_history`, are there before the step is."""
         lagged = self.taps.delay(self.taps.of_covariates(self.covariates)).flatten() > 0
-        known = torch.nn.functional.pad(lagged, (self.taps.window + 1, 0), value=True)
+        known = torch.nn.functional.pad(lagged, (self.taps.own_lags + 1, 0), value=True)
         return torch.nn.functional.pad(known, (count - len(known), 0), value=False)
 
 

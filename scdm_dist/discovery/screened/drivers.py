@@ -13,7 +13,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from scdm_dist.discovery.screened.conditioning import X
 from scdm_dist.tensors import on_device
 
 SHIFTS = (-2, -1, 0, 1, 2)
@@ -21,7 +20,9 @@ SHIFTS = (-2, -1, 0, 1, 2)
 MOST_DRIVERS = 8
 MOST_ROWS = 4096
 BANDS = 4
-LEAST_NOISE = X("LN", 0.03)
+LEAST_REACH = 4.0
+"""A driver must move about this many series. Fewer are as likely to be a chain of ordinary edges."""
+LEAST_NOISE = 0.03
 """A driver may not explain more of one series than this leaves, or it would just be that series."""
 
 
@@ -89,14 +90,21 @@ def count_drivers(innovations: Tensor) -> tuple[int, float]:
     if most < 1:
         return 0, 0.0
     bands = torch.fft.rfft(sample).tensor_split(BANDS, dim=1)
-    values = torch.stack(
-        [_leading_directions(band, most + 1)[1] / band.abs().square().mean() for band in bands]
-    ).mean(0)
+    leading = [_leading_directions(band / band.abs().square().mean().sqrt(), most + 1) for band in bands]
+    values = torch.stack([values for _, values in leading]).mean(0)
+    reach = sum(1 / float(vectors[:, 0].abs().pow(4).sum()) for vectors, _ in leading) / BANDS
     noise_edge = (1 + (variables / bands[-1].shape[1]) ** 0.5) ** 2
-    if X("DBG", 0):
-        print("   eig", values.numpy().round(2), noise_edge)
     clear = int((values > 1.1 * noise_edge).sum())
-    return (clear if clear <= most else 0), float(values[0]) / noise_edge
+    return (clear if clear <= most and reach >= LEAST_REACH else 0), float(values[0]) / noise_edge
+
+
+def explains_away(before: set[tuple[int, int]], after: set[tuple[int, int]], memory: np.ndarray) -> bool:
+    """Whether the edges `before` and `after` conditioning on drivers show the drivers to be real.
+
+    Real drivers remove edges. A factor that only mimics fast coupling has no memory, and makes new edges.
+    """
+    kept, new = len(after) / max(len(before), 1), len(after - before) / max(len(after), 1)
+    return bool(kept < 0.85 and new < 0.5 if memory.max() > 0.6 else kept < 0.6 and new < 0.2)
 
 
 def _posterior(unexplained: Tensor, loadings: Tensor, noise: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:

@@ -17,7 +17,7 @@ class ScreenedForecaster(Forecaster):
 
     def __init__(self, model: Arrays) -> None:
         super().__init__()
-        self.taps = Taps(len(model["terms"]), int(model["lag"]))
+        self.taps = Taps(len(model["terms"]), int(model["lag"]), int(model["own_lags"]))
         self.window = self.taps.window
         for name, array in model.items():
             self.register_buffer(name, torch.from_numpy(np.array(array)))
@@ -27,7 +27,8 @@ class ScreenedForecaster(Forecaster):
         given_type, history = history.dtype, history[:, -self.window :].to(model["knots"].dtype)
         starts = torch.arange(self.window, device=history.device) == 0
         values = condition(history.permute(2, 0, 1), model, starts).mT.flip(1)  # [variable, lag, batch]
-        shapes = model["mixing"] @ raw_shapes(values.flatten(1))
+        changes = -values.diff(dim=1, append=values[:, -1:])
+        shapes = model["mixing"] @ raw_shapes(values.flatten(1), changes.flatten(1), model["unit_root"])
         constant = torch.zeros_like(shapes[:1])
         constant[:, 0] = 1
         table = torch.cat((shapes, constant)).view(-1, len(history))
@@ -39,7 +40,7 @@ class ScreenedForecaster(Forecaster):
             return table.index_select(0, row.flatten()).unflatten(0, tap.shape)
 
         terms = read(model["terms"][..., 0]) * read(model["terms"][..., 1])
-        own = own_columns(values, values[:, :-1] - values[:, 1:], model["unit_root"])
+        own = own_columns(values, changes[:, : taps.own_lags - 1], model["unit_root"])
         covariates = read(taps.of_covariates(model["covariates"])[:, 1:].flatten())
         own_weights, covariate_weights = model["own_coefficients"].split(
             [own.shape[1], len(covariates)], dim=1

@@ -13,18 +13,16 @@ from torch import Tensor
 from torch.nn.functional import silu
 
 from scdm_dist.discovery.predictor import Parameters
-from scdm_dist.discovery.screened.conditioning import X
 from scdm_dist.discovery.screened.design import Design
 from scdm_dist.tensors import on_device
 
 FOLDS = 3
 CHANNELS = 8
-WIDTHS = (CHANNELS + CHANNELS // 2, X("H1", 32), X("H2", 16), 1)
+WIDTHS = (CHANNELS + CHANNELS // 2, 32, 16, 1)
 LAYER_SIZES = [(inputs + 1) * outputs for inputs, outputs in zip(WIDTHS, WIDTHS[1:], strict=False)]
 MESSAGE_REACH = 4.0
 """Messages level off here, so that far outside the training range the forecast is the sum of terms."""
-INNER_RATE = X("IR", 0.01)
-PENALTY = X("PEN", 1e-3)
+INNER_RATE = 0.01
 MOST_VALIDATION_ROWS = 256
 
 
@@ -113,9 +111,7 @@ class SharedPredictor:
                 gates = gates.detach() - INNER_RATE * FOLDS * slope
             query = self._batch(targets, rows[:, self.support :])
             loss = self._errors(heads.requires_grad_(), gates.requires_grad_(), *query).sum()
-            # Smooth at zero: a kink would let rounding, and so the number of workers, change the path.
-            penalty = PENALTY / FOLDS * (gates.square().sum(3) + 1e-4).sqrt().sum()
-            head_slope, gate_slope = torch.autograd.grad(loss + penalty, (heads, gates))
+            head_slope, gate_slope = torch.autograd.grad(loss, (heads, gates))
         return loss.detach(), Parameters(head_slope.flatten(), gate_slope.transpose(0, 1).flatten(1))
 
     def validation_loss(self, parameters: Parameters, targets: np.ndarray) -> Tensor:

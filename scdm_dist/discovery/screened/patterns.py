@@ -31,6 +31,14 @@ class Patterns:
         self.last_lag = (self.masks * column.flatten()).amax(1) // SHAPES
         self.sizes = self.masks[:-1].sum(1)
 
+    def largest(self, values: Tensor) -> Tensor:
+        """[..., column] -> [..., pattern]: the largest value among each pattern's columns."""
+        running = [
+            values[..., orderings].cummax(-1).values[..., [size - 1 for size in sizes]].mT.flatten(-2)
+            for orderings, sizes in self._families
+        ]
+        return torch.cat(running, -1)
+
     def explained(self, moments: Tensor) -> Tensor:
         """Cross-products [..., column + 1, column + 1], the response last -> [..., pattern].
 

@@ -7,14 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from scdm_dist.discovery.screened.conditioning import X
 from scdm_dist.discovery.screened.patterns import Patterns
 
 EFFECT_SCALES = (0.05, 0.1, 0.2, 0.5, 1.5)
 """Spread of an edge's effect, in standard deviations of the target's noise."""
-LEAST_SIGNAL = X("GMIN", 6.0)
+LEAST_SIGNAL = 6.0
 """Floor on an edge's expected chi-square. Fainter edges cannot be told from none, so their rate has no estimate."""
 PSEUDO_EDGES = 4.0
+MEDIAN_CHI_SQUARE = 0.455
+FEWEST_CONTROLS, MOST_INFLATION = 50, 5.0
+"""In a small or dense graph the median pair may be a true edge, so the discount it sets is limited."""
 
 
 class EdgePrior(NamedTuple):
@@ -103,8 +105,7 @@ def fit_prior(
 def inflation(explained: Tensor, rows: Tensor, controls: Tensor, patterns: Patterns) -> float:
     """The median chi-square of one straight lag among the `controls` slots, over what true edges and chance allow."""
     chi_squares = (explained.abs() * rows[:, None, None])[controls][:, patterns.sizes == 1]
-    if not chi_squares.numel():
+    if len(chi_squares) < FEWEST_CONTROLS:
         return 1.0
-    return max(
-        1.0, float(chi_squares.median()) / 0.455 / (X("SLACK", 1.2) + 2.5 / chi_squares.numel() ** 0.5)
-    )
+    allowance = MEDIAN_CHI_SQUARE * (1.2 + 2.5 / chi_squares.numel() ** 0.5)
+    return float((chi_squares.median() / allowance).clamp(1, MOST_INFLATION))

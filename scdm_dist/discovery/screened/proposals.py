@@ -103,8 +103,8 @@ class Scanner:
 
     def same_step(self, residuals: Tensor, targets: Tensor) -> Tensor:
         """[target, variable]: chi-square of the correlation within one step, for `residuals` at unit variance."""
-        rows = residuals[:, self.rows]
-        return (rows[targets] @ rows.T).square_() / rows.shape[1]
+        rows = residuals[:, self.rows].to(self.dtype)
+        return (rows[targets] @ rows.T).float().square_() / rows.shape[1]
 
     def products(self, targets: Tensor, residual: Tensor, known: Tensor, extra: int, count: int) -> Tensor:
         """[target, count, 2]: the (tap, anchor tap) pairs whose products best explain the residual.

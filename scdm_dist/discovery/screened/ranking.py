@@ -6,9 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from scdm_dist.discovery.screened.conditioning import X
-
-NO_EVIDENCE = -30.0
+STRONG = 15.0
+"""Log-odds of an edge that can leak."""
+LEAK = 0.4
+"""The most that leaks, as a share of the strongest edge's evidence, if that edge explains the whole target."""
+FEWEST_LEAKS, LEAKY_SHARE = 3, 0.1
 
 
 def by_source(sources: Tensor, members: Tensor, log_odds: Tensor) -> Tensor:
@@ -65,7 +67,29 @@ def rank(
     instant = softplus(same_step / 2 - 0.5 * torch.tensor(rows).log() + log_odds) * real
     share = (lagged + 1) / (lagged + reversed_pairs(sources, lagged, 0.0) + 2)
     weight = instant.sum() / (instant.sum() + lagged.sum()).clamp_min(1e-9)
-    return Ranking(posterior, (lagged + weight * share**2 * instant).log1p())
+    score = (lagged * ((prior - log_odds) * 0.15).exp()).log1p() + 24.0 * weight**3 * (
+        share**2 * instant
+    ).log1p()
+    return Ranking(posterior - _leak_allowance(sources, posterior.where(real, 0).clamp_min(0), rows), score)
+
+
+def _leak_allowance(sources: Tensor, evidence: Tensor, rows: float) -> Tensor:
+    """[target, 1]: evidence to put down to strong edges leaking into the pairs around them.
+
+    With noisy readings or coarse sampling, a strong edge also lights up its reverse and the shortcuts of paths
+    through it. Where many such pairs are lit, an edge must stand out beside its target's strongest.
+    """
+    strength, slot = evidence.topk(min(4, evidence.shape[1]), dim=1)
+    parents = sources.gather(1, slot).where(strength > STRONG, -1)
+    grandparents = parents[parents].where(parents[..., None] >= 0, -1).flatten(1)
+    shadowed = (sources[..., None] == grandparents[:, None]).any(2) | (
+        reversed_pairs(sources, evidence, 0.0) > STRONG
+    )
+    strongest = strength[:, :1]
+    lit = evidence[shadowed & (sources >= 0) & (evidence < LEAK * strongest)] > 1
+    if lit.sum() < max(FEWEST_LEAKS, LEAKY_SHARE * len(lit)):
+        return torch.zeros_like(strongest)
+    return LEAK * strongest * -torch.expm1(-2 * strongest / rows)
 
 
 def _fit_context(context: Tensor, evidence: Tensor, log_odds: float, unscored: int) -> Tensor:
@@ -73,7 +97,7 @@ def _fit_context(context: Tensor, evidence: Tensor, log_odds: float, unscored: i
     features = torch.nn.functional.pad(context - context.median(0).values, (1, 0), value=1.0).double()
     start = features.new_zeros(features.shape[1])
     start[0] = log_odds
-    weights, ridge = start.clone(), X("RIDGE", 2.0) * torch.eye(len(start), dtype=start.dtype)
+    weights, ridge = start.clone(), 2.0 * torch.eye(len(start), dtype=start.dtype)
     for _ in range(25):
         logit = features @ weights
         prior, plain = torch.sigmoid(logit), torch.sigmoid(weights[0])
@@ -84,4 +108,4 @@ def _fit_context(context: Tensor, evidence: Tensor, log_odds: float, unscored: i
         curvature[0, 0] += unscored * plain * (1 - plain)
         step = torch.linalg.solve(curvature, gradient)
         weights += step / step.abs().max().clamp_min(1)
-    return (features @ weights).float().clamp_max(X("PCAP", 1.0))
+    return (features @ weights).float().clamp_max(1.0)

@@ -4,11 +4,12 @@ import torch
 from torch import Tensor
 
 from scdm_dist.discovery.screened.conditioning import restore
-from scdm_dist.discovery.screened.design import Taps
+from scdm_dist.discovery.screened.design import Design
 from scdm_dist.discovery.screened.network import FOLDS, fold_slices, head
 from scdm_dist.discovery.screened.regression import steady
 from scdm_dist.discovery.screened.screen import Regression, Screen
 from scdm_dist.discovery.screened.search import leading
+from scdm_dist.discovery.screened.shapes import SHAPES
 
 CLEARLY_BETTER = 5.0
 """Held-out log-likelihood that the shared predictor must gain on a target before it is used there."""
@@ -101,48 +102,51 @@ def read_out(
         "risk_gap": half_rows[:, None] * (errors[..., 1:].sum(1) / errors[..., :1].sum(1)).log(),
         "stability": (errors[..., 1:] > errors[..., :1]).sum(1) / FOLDS,
         "source_isolated": 1 - isolated[:, 1:] / isolated[:, :1],
-        **_describe(taps, sources.gather(1, slot), uses, regression),
+        **_describe(screen.design, sources.gather(1, slot), uses, regression),
     }
     facts = {
         name: torch.zeros(sources.shape, device=slot.device).scatter_(1, slot, value.float() * real)
         for name, value in by_parent.items()
     }
 
-    # A forecast knows neither the hidden drivers nor the covariates' current values.
     forecasting = torch.cat((subsets(without[:, :1], better), subsets(alone[:, :1])), 1)
-    known = screen.design.known_in_advance(fixed)
-    forecasting[..., :fixed] = known
-    coefficients = folds.fit(forecasting[:, :1], all_rows=True)[:, 0, 0].float()
-    end = fixed + terms.shape[1]
-    return (
-        facts
-        | _accuracy(screen, targets, regression, folds.forecasts(forecasting))
-        | {
-            "in_model": involved.any(2),
-            "predictor_helps": better,
-            "own_coefficients": coefficients[:, :fixed][:, known],
-            "term_coefficients": coefficients[:, fixed:end],
-            "correction_weight": coefficients[:, end : end + 1].sum(1),
-        }
-    )
+    model = _fit_forecast(screen.design, targets, regression, columns, forecasting)
+    return facts | model | {"in_model": involved.any(2), "predictor_helps": better}
 
 
-def _accuracy(screen: Screen, targets: Tensor, regression: Regression, changes: Tensor) -> dict[str, Tensor]:
-    """Held-out error in panel units, from the forecast `changes` with parents and without."""
-    design = screen.design
-    previous = design.columns(screen.taps.code(targets[:, None], 0, 1))
+def _fit_forecast(
+    design: Design, targets: Tensor, regression: Regression, columns: Tensor, masks: Tensor
+) -> dict[str, Tensor]:
+    """The forecast's coefficients and held-out error. `masks` has the columns with parents, then without.
+
+    The parents' part is shrunk as far as held-out rows ask, so that it does no harm where it does not carry over.
+    """
+    fixed, used = regression.fixed.shape[1], (regression.fit.weights > 0).float()
+    known = design.known_in_advance(fixed)  # neither hidden drivers nor current covariates are
+    masks[..., :fixed] = known
+    folds = Folds(columns, regression.response, used)
+    previous = design.columns(design.taps.code(targets[:, None], 0, 1))
     fitted = {name: design.conditioning[name][targets] for name in ("ranked", "knots", "levels")}
-    restored = restore(previous + torch.cat((regression.response[:, None], changes), 1), fitted)
-    used = (regression.fit.weights > 0)[:, None]
-    full, own = (
-        ((restored[:, 1:] - restored[:, :1]).square() * used).sum(2) / used.sum(2).clamp_min(1)
-    ).unbind(1)
-    return {"noise": full.sqrt(), "gain": 1 - (full + 1e-12) / (own + 1e-12)}
+    restored = restore(
+        previous + torch.cat((regression.response[:, None], folds.forecasts(masks)), 1), fitted
+    )
+    full, own = ((restored[:, :1] - restored[:, 1:]) * used[:, None]).unbind(1)
+    trust = (((own - full) * own).sum(1) / (own - full).square().sum(1).clamp_min(1e-12))[:, None]
+    trust = (2 * trust).clamp(0, 1)  # full trust while the parents help at all
+    with_parents, without = folds.fit(masks, all_rows=True)[:, 0].float().unbind(1)
+    coefficients, end = without.lerp(with_parents, trust), fixed + regression.terms.shape[1]
+    return {
+        "noise": (own.lerp(full, trust).square().sum(1) / used.sum(1).clamp_min(1)).sqrt(),
+        "gain": 1 - (full.square().sum(1) + 1e-12) / (own.square().sum(1) + 1e-12),
+        "own_coefficients": coefficients[:, :fixed][:, known],
+        "term_coefficients": coefficients[:, fixed:end],
+        "correction_weight": coefficients[:, end : end + 1].sum(1),
+    }
 
 
-def _describe(taps: Taps, parents: Tensor, uses: Tensor, regression: Regression) -> dict[str, Tensor]:
+def _describe(design: Design, parents: Tensor, uses: Tensor, regression: Regression) -> dict[str, Tensor]:
     """Each parent's strongest lag, its sign if it acts mostly in a straight line there, and its effect."""
-    count = regression.terms.shape[1]
+    taps, count = design.taps, regression.terms.shape[1]
     parts = regression.columns[:, -count:] * regression.fit.coefficients[:, -count:, None]
     used = (regression.fit.weights > 0).float()[:, None]
     used = used / used.sum(2, keepdim=True).clamp_min(1)
@@ -152,9 +156,12 @@ def _describe(taps: Taps, parents: Tensor, uses: Tensor, regression: Regression)
     delay = taps.delay(first.where(taps.variable(first) == parents[..., None], second))
     energy = covariance.diagonal(dim1=1, dim2=2)[:, None] * uses
     by_lag = energy.new_zeros(*parents.shape, taps.window + 1).scatter_add_(2, delay, energy)
-    strongest, lag = by_lag.max(2)
-    straight = uses & (delay == lag[..., None]) & (taps.shape(first) == 0) & (second == taps.one)
-    slope = (regression.fit.coefficients[:, None, -count:] * straight).sum(2)
+    # A smooth source acts through its change, which weighs two neighbouring lags alike. The earlier one counts.
+    lag = (by_lag >= 0.6 * by_lag.amax(2, keepdim=True)).to(torch.uint8).argmax(2)
+    strongest = by_lag.gather(2, lag[..., None])[..., 0]
+    change = design.conditioning["unit_root"][parents][..., None] & (taps.shape(first) == SHAPES - 1)
+    straight = uses & (delay == lag[..., None]) & ((taps.shape(first) == 0) | change) & (second == taps.one)
+    slope = (regression.fit.coefficients[:, None, -count:].sign() * energy * straight).sum(2)
     return {
         "lag": lag,
         "sign": slope.sign() * (2 * (energy * straight).sum(2) > strongest),

@@ -8,20 +8,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from scdm_dist.discovery.screened.conditioning import X
 from scdm_dist.discovery.screened.design import Design, Taps
 from scdm_dist.discovery.screened.drivers import Drivers
 from scdm_dist.discovery.screened.patterns import Patterns
 from scdm_dist.discovery.screened.prior import EdgePrior
 from scdm_dist.discovery.screened.proposals import Scanner, unit_rows
-from scdm_dist.discovery.screened.regression import Fit, robust_fit
+from scdm_dist.discovery.screened.regression import Fit, least_squares
 from scdm_dist.discovery.screened.search import Candidates, leading, search
 from scdm_dist.tensors import on_device
 
-MOVES = X("MOVES", 8)
+MOVES = 8
 OWN_LEVEL_LOG_ODDS = -6.0
 """A series with a unit root gets its own level back only on strong evidence, as under cointegration."""
-PRODUCT_LOG_ODDS = X("PODDS", -1.5)
+MOST_KNOWN_ANCHORS = 8
+PRODUCT_LOG_ODDS = -1.5
 """That a target has a product at all. The cost of naming its two factors comes on top."""
 
 
@@ -50,6 +50,7 @@ class Breadth(NamedTuple):
     sources: int
     products: int = 0
     anchors: int = 0
+    """Without any, the chosen products are scored again and no new ones are sought."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,6 @@ class Model:
     prior: EdgePrior
     slots: tuple[np.ndarray, ...]
     """`Slots`, as arrays."""
-    robust: bool
     row_weights: np.ndarray | None = None
     drivers: Drivers | None = None
     innovations: np.ndarray | None = None
@@ -101,7 +101,7 @@ class Screen:
         if model.row_weights is not None:
             weights *= on_device(model.row_weights, design.device)
         columns = torch.cat((fixed, design.term_columns(terms)), 1)
-        fit = robust_fit(columns, response, weights, passes=X("IRLS", 2) if model.robust else 0)
+        fit = least_squares(columns, response, weights)
         return Regression(response, fixed, terms, columns, fit)
 
     def residuals(self, model: Model, targets: Tensor, kind: str) -> Tensor:
@@ -144,7 +144,7 @@ class Screen:
             columns[:, first_product:] *= self.design.columns(slots.partners[tile, first_product:])[
                 :, :, None
             ]
-            candidates = Candidates(columns, fixed * root[:, None], response * root)
+            candidates = Candidates(columns, fixed * root[:, None], response * root, fit.residual * root)
             rows = ((root > 0).sum(1) - fixed.shape[1]).float()
             choices.append(
                 search(
@@ -192,9 +192,11 @@ class Screen:
         level = taps.code(held.sources, 0, first_lag).where(chosen, taps.zero)
         level[:, 0], chosen[:, 0] = taps.code(targets, 0, 1), True
         index, real = leading(chosen)
-        known = level.gather(1, index).where(real, taps.zero)[:, : X("KNOWN", 8)]
+        known = level.gather(1, index).where(real, taps.zero)[:, :MOST_KNOWN_ANCHORS]
         residual = self.design.rows_of(model.innovations, targets)
-        pairs = self.scanner.products(targets, residual, known, breadth.anchors, breadth.products)
+        pairs = torch.full((len(targets), breadth.products, 2), taps.zero, device=targets.device)
+        if breadth.anchors:
+            pairs = self.scanner.products(targets, residual, known, breadth.anchors, breadth.products)
         unordered = pairs.sort(2).values
         repeated = (unordered[:, :, None] == unordered[:, None]).all(3).tril(-1).any(2)
         sources = taps.variable(pairs[..., 0]).where(~repeated & (pairs[..., 0] != taps.zero), -1)

@@ -9,8 +9,13 @@ from scdm_dist.discovery.screened.patterns import Patterns
 from scdm_dist.discovery.screened.prior import EdgePrior, pattern_evidence
 from scdm_dist.discovery.screened.regression import JITTER, steady
 
-ROWS_PER_COLUMN = 3
-"""A model stops growing when it has fewer rows than this for each column."""
+ROWS_PER_COLUMN, MOST_COLUMNS = 3, 96
+"""A model stops growing when it has too few rows for each column, or too many columns."""
+
+
+UNEVENNESS_ALLOWED = 1.5
+"""Evidence is discounted only past this, which chance and the edge's own effect can reach."""
+CACHE_VALUES = 2**18
 
 
 class Choice(NamedTuple):
@@ -37,7 +42,7 @@ class Candidates:
     with the number of candidates and not with its square.
     """
 
-    def __init__(self, columns: Tensor, fixed: Tensor, response: Tensor) -> None:
+    def __init__(self, columns: Tensor, fixed: Tensor, response: Tensor, residual: Tensor) -> None:
         """`columns` is [target, slot, column, row], `fixed` [target, column, row], `response` [target, row]."""
         self.targets, self.slots, self.width, _ = columns.shape
         self.flat = columns.flatten(1, 2)
@@ -54,6 +59,13 @@ class Candidates:
         self.moments[..., :-1, :-1] = steady(within) - by_slot.mT @ by_slot
         self.moments[..., -1, :-1] = self.moments[..., :-1, -1] = self.with_response.view(within.shape[:3])
         self.moments[..., -1, -1] = factor[:, -1, -1:].square()
+        # White's variance over the textbook one: large where a column rests on a few wild rows.
+        noise = residual.square()
+        noise = noise * (noise > 0).sum(1, keepdim=True) / noise.sum(1, keepdim=True).clamp_min(1e-30)
+        few = max(1, CACHE_VALUES // self.flat[0].numel()) if columns.is_cpu else self.targets
+        parts = zip(self.flat.split(few), noise[:, None].split(few), strict=True)
+        spread = torch.cat([squares @ part.square().mT for part, squares in parts])
+        self.unevenness = spread.view(within.shape[:3]) / within.diagonal(dim1=2, dim2=3).clamp_min(1e-12)
 
     def _by_slot(self, rows: Tensor) -> Tensor:
         return rows.unflatten(2, (self.slots, -1)).transpose(1, 2)
@@ -106,9 +118,10 @@ def search(
 
     A pass makes more moves the larger the model is, so that many parents take few passes.
     """
+    discount = (patterns.largest(candidates.unevenness) / UNEVENNESS_ALLOWED).clamp_min(1)
     for remaining in range(moves, -1, -1):
         chosen = patterns.masks[pattern]
-        explained = patterns.explained(candidates.given_others(chosen))
+        explained = patterns.explained(candidates.given_others(chosen)) / discount
         size = chosen.sum((1, 2))
         free = (rows - size).clamp_min(1)
         if not remaining:
@@ -118,7 +131,7 @@ def search(
         best_evidence, best = evidence.max(2)
         held = pattern >= 0
         better = best_evidence - evidence.gather(2, pattern.clamp_min(0)[..., None])[..., 0]
-        room = (size * ROWS_PER_COLUMN < rows)[:, None]
+        room = (size < (rows / ROWS_PER_COLUMN).clamp_max(MOST_COLUMNS))[:, None]
         count = held.sum(1)
         add = best_few(odds.where(~held & room, 0), 1 + count // 2 + (moves - remaining > 0))
         drop = best_few(-odds.where(held, 0), ((held & (odds < 0)).sum(1) // 2).clamp_min(1))

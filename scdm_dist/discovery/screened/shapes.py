@@ -4,23 +4,24 @@ import torch
 from torch import Tensor
 
 SHAPES = 4
-"""The value itself, then three bounded curves."""
+"""The value itself, then three bounded curves. For a series with a unit root the last is its latest change."""
 
 
-def raw_shapes(value: Tensor) -> Tensor:
-    """[..., time] -> [..., 1 + SHAPES, time]: a constant, the value and the curves."""
-    curves = (torch.tanh(value / 1.5).square(), torch.tanh(1.5 * value), torch.exp(-2 * value.square()))
-    return torch.stack((torch.ones_like(value), value, *curves), dim=-2)
+def raw_shapes(value: Tensor, change: Tensor, unit_root: Tensor) -> Tensor:
+    """[variable, time] -> [variable, 1 + SHAPES, time]: a constant, then the shapes."""
+    last = change.where(unit_root[:, None], torch.exp(-2 * value.square()))
+    curves = (torch.tanh(value / 1.5).square(), torch.tanh(1.5 * value), last)
+    return torch.stack((torch.ones_like(value), value, *curves), dim=1)
 
 
-def fit_shape_mixing(value: Tensor) -> Tensor:
+def fit_shape_mixing(raw: Tensor) -> Tensor:
     """[variable, SHAPES, 1 + SHAPES]: turns `raw_shapes` into the value and curves that are orthonormal to it.
 
     A curve that says nothing new, as for a binary series, shrinks to zero.
     """
-    raw = raw_shapes(value).double()
-    identity = torch.eye(1 + SHAPES, dtype=raw.dtype, device=raw.device)
-    gram = raw @ raw.mT / raw.shape[-1] + 1e-5 * identity
+    precise = raw.double()
+    identity = torch.eye(1 + SHAPES, dtype=precise.dtype, device=raw.device)
+    gram = precise @ precise.mT / raw.shape[-1] + 1e-5 * identity
     mixing = torch.linalg.solve_triangular(torch.linalg.cholesky(gram), identity, upper=False)[:, 1:]
     mixing[:, 0] = identity[1]
-    return mixing.to(value.dtype)
+    return mixing.to(raw.dtype)

@@ -3,8 +3,6 @@
 import torch
 from torch import Tensor
 
-from scdm_dist.discovery.screened.conditioning import X
-
 HALF_WIDTHS = (2, 5, 12, 30, 80)
 VOLATILITY_EVIDENCE = 0.01
 """Log-likelihood per value that a local scale must gain over a constant one."""
@@ -29,5 +27,5 @@ def volatility_weights(residuals: Tensor) -> Tensor | None:
         variance = (near_energy + 0.5 * overall) / (near_count + 0.5)
         cost = float((count * variance.log() + energy / variance).sum())
         if cost < best_cost:
-            best, best_cost = (overall / variance).clamp_max(X("VCAP", 100.0)).float(), cost
+            best, best_cost = (overall / variance).clamp_max(100.0).float(), cost
     return best

@@ -1,5 +1,6 @@
 """The rounds of the screen: workers search target by target, and between rounds the driver learns from all."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -10,9 +11,8 @@ from torch import Tensor
 
 from scdm_dist.config import Config
 from scdm_dist.data.panel import Panel
-from scdm_dist.discovery.screened.conditioning import X
 from scdm_dist.discovery.screened.design import Taps
-from scdm_dist.discovery.screened.drivers import count_drivers, fit_drivers
+from scdm_dist.discovery.screened.drivers import count_drivers, explains_away, fit_drivers
 from scdm_dist.discovery.screened.patterns import Patterns
 from scdm_dist.discovery.screened.prior import EdgePrior, fit_prior, inflation, pattern_evidence
 from scdm_dist.discovery.screened.screen import Breadth, Model, Slots
@@ -25,10 +25,11 @@ FEWEST_CANDIDATES, MOST_CANDIDATES = 12, 256
 CANDIDATE_VALUES = 6e8
 """The last round scores as many candidates as fit in this many values: all of them in a small system."""
 ANCHOR_OPERATIONS = 5e10
-PRODUCTS = X("PROD", 8)
+PRODUCTS = 8
 MOST_PRIOR_SLOTS = 30_000
 CAUTIOUS_RATE = 1e-8
 """The edge rate while drivers are being learned. An edge let in early would keep their share for good."""
+DRIVER_TURNS = 3
 DOMINANT_DRIVER = 2.5
 """A driver this far above sampling noise is kept even if it explains no edges away."""
 
@@ -48,7 +49,7 @@ class Screening:
     ) -> None:
         self.panel, self.config, self.workspace, self.name = panel, config, workspace, name
         self.conditioning, self.targets = conditioning, targets
-        self.taps, self.patterns = Taps(panel.variables, lag), Patterns(lag, torch.device("cpu"))
+        self.taps, self.patterns = Taps.fitting(conditioning, lag), Patterns(lag, torch.device("cpu"))
         permitted = np.concatenate(
             [
                 panel.permitted(part).sum(1)
@@ -60,7 +61,7 @@ class Screening:
         self.vague = EdgePrior.vague(self.patterns, self.most_sources)
         itself = np.arange(panel.variables)[:, None]
         self.model = Model(
-            self.vague, (itself, np.full_like(itself, self.taps.one), np.full_like(itself, -1)), config.robust
+            self.vague, (itself, np.full_like(itself, self.taps.one), np.full_like(itself, -1))
         )
         self.scored: dict[str, Tensor] = {}
         self.breadth = Breadth(0)
@@ -84,11 +85,13 @@ class Screening:
     def refresh(self) -> None:
         self.model = replace(self.model, innovations=self.residuals("weighted").numpy())
 
-    def round(self, last: bool = False, products: bool = False, cautious: bool = False) -> None:
+    def round(self, last: bool = False, products: bool = False) -> None:
+        if self.model.drivers is not None:
+            self._refine_drivers()
+            if not last:
+                self.model = replace(self.model, prior=self.model.prior._replace(rate=CAUTIOUS_RATE))
         if self.model.innovations is None:
             self.refresh()
-        if cautious:
-            self.model = replace(self.model, prior=self.model.prior._replace(rate=CAUTIOUS_RATE))
         self.breadth = self._breadth(last, products)
         result = self.over_targets("screen", partial(work.choose, self.breadth))
         unfitted = np.setdiff1d(np.arange(self.panel.variables), self.targets)
@@ -108,7 +111,10 @@ class Screening:
         affordable = int(CANDIDATE_VALUES / (4 * values))
         sources = max(sources, min(affordable, MOST_CANDIDATES) if last else min(affordable // 4, 24))
         anchors = int(np.clip(ANCHOR_OPERATIONS / (values * self.panel.variables), 4, 48))
-        return Breadth(min(sources, self.most_sources), (PRODUCTS + most_products) * products, anchors)
+        fresh = PRODUCTS if products else 0
+        return Breadth(
+            min(sources, self.most_sources), fresh + min(most_products, PRODUCTS), anchors * products
+        )
 
     def _learn_prior(self, last: bool) -> EdgePrior:
         count, targets = self.breadth.sources, self.targets
@@ -136,6 +142,11 @@ class Screening:
     def products_found(self) -> int:
         return int((self.model.slots[2][:, self.breadth.sources + 1 :] >= 0).sum())
 
+    def edge_log_odds(self) -> float:
+        """That a pair is an edge of either kind, additive or within a product."""
+        rate = min(0.5, self.model.prior.rate + self.products_found() / max(self.pairs, 1))
+        return math.log(rate / (1 - rate))
+
     def learn_drivers(self) -> None:
         """Condition on hidden drivers if the residuals show some, and they dominate or explain edges away."""
         self.refresh()
@@ -148,24 +159,30 @@ class Screening:
         drivers = max(found + 1, self.config.latents)
         self.model = self.blank
         # Own-history residuals would be a poor start: they have lost the drivers' memory.
-        self._alternate(drivers, self.residuals("levels"))
-        self.round(cautious=True)
-        if strength < DOMINANT_DRIVER and self._strong_edges() > 0.75 * before:
+        self._fit_drivers(drivers, "levels")
+        self.round()
+        after = self._strong_edges()
+        assert self.model.drivers is not None
+        if strength < DOMINANT_DRIVER and not explains_away(before, after, self.model.drivers.memory):
             self.model, self.scored, self.breadth = without
             return
-        for again in (True, False):
-            self._alternate(drivers, self.residuals("unexplained"))
-            if again:
-                self.round(cautious=True)
+        self.round()
 
-    def _strong_edges(self) -> int:
-        return int((self.evidence()[0][:, 1:] > 6).sum())
+    def _strong_edges(self) -> set[tuple[int, int]]:
+        strong = self.evidence()[0][:, 1:] > 6
+        return set(
+            zip(self.scored["sources"][:, 1:][strong].tolist(), strong.nonzero()[:, 0].tolist(), strict=True)
+        )
 
-    def _alternate(self, count: int, unexplained: Tensor) -> None:
-        for turn in range(X("ALT", 4)):
-            if turn:
-                unexplained = self.residuals("unexplained")
-            with self.workspace.stage("drivers"):
-                self.model = replace(
-                    self.model, drivers=fit_drivers(unexplained, count, self.model.drivers, 5)
-                )
+    def _refine_drivers(self) -> None:
+        """Drivers and own histories compete for the same memory, so they are refitted in turn."""
+        assert self.model.drivers is not None
+        for _ in range(DRIVER_TURNS):
+            self._fit_drivers(self.model.drivers.loadings.shape[2], "unexplained")
+
+    def _fit_drivers(self, count: int, kind: str) -> None:
+        series = self.residuals(kind)
+        with self.workspace.stage("drivers"):
+            self.model = replace(
+                self.model, drivers=fit_drivers(series, count, self.model.drivers, 5), innovations=None
+            )

@@ -9,23 +9,20 @@ from torch import Tensor
 from scdm_dist.config import Config
 from scdm_dist.data.panel import Panel
 from scdm_dist.discovery.findings import Findings
-from scdm_dist.discovery.screened.conditioning import X
 from scdm_dist.discovery.screened.drivers import fit_drivers, separate
-from scdm_dist.discovery.screened.network import initial_head
 from scdm_dist.discovery.screened.ranking import by_source, rank
 from scdm_dist.discovery.screened.screen import Slots
 from scdm_dist.discovery.screened.tasks import task_terms
 from scdm_dist.execution.workspace import Workspace
 from scdm_dist.files import Arrays
-from scdm_dist.training.loop import meta_train
-from scdm_dist.training.plan import Plan
 from scdm_dist.training.screened import work
 from scdm_dist.training.screened.lag import pilot_lag
+from scdm_dist.training.screened.predictor import train_predictor
 from scdm_dist.training.screened.rounds import Screening
 
 TRAIN_SHARE = 1.0
-TASKS, SUPPORT, QUERY, INNER_STEPS = X("TASKS", 32), 32, X("QUERY", 64), 0
-EPOCHS, FEWEST_STEPS, MOST_STEPS = X("EPOCHS", 20), 100, 1000
+RARE_PRODUCTS = 0.01
+"""With fewer products per target than this, the last round looks for no more."""
 PLAUSIBLE_LOG_ODDS = -0.5
 """Sources this likely enter the fitted model, so that every edge that can be selected is in it."""
 
@@ -49,7 +46,7 @@ def discover(panel: Panel, config: Config, workspace: Workspace) -> Findings:
         rank,
         sources,
         same_step=torch.from_numpy(chi_square).nan_to_num(0.0) / prior.inflation,
-        log_odds=prior.log_odds,
+        log_odds=screening.edge_log_odds(),
         pairs=screening.pairs,
         rows=float(screening.scored["rows"][panel.targets].mean()),
     )
@@ -58,7 +55,7 @@ def discover(panel: Panel, config: Config, workspace: Workspace) -> Findings:
     ranking = ranked(evidence)
 
     fitted = {"sources": sources.numpy(), "terms": _final_terms(screening, ranking.log_odds, best)}
-    history = _meta_train(screening, config, fitted)
+    history = train_predictor(screening, config, fitted)
     workspace.pool.share(work.FITTED, fitted)
     read = screening.over_targets("readout", work.read_out)
     helped = torch.from_numpy(read["predictor_helps"][:, None] & read["in_model"])
@@ -103,7 +100,7 @@ def _condition(panel: Panel, config: Config, workspace: Workspace) -> Arrays:
 
 
 def _release(workspace: Workspace) -> None:
-    for name in (work.TASKS, work.FITTED, work.MODEL, work.SCREEN, work.PANEL):
+    for name in (work.FITTED, work.MODEL, work.SCREEN, work.PANEL):
         workspace.pool.share(name, None)
 
 
@@ -111,22 +108,21 @@ def _screen(screening: Screening, config: Config) -> None:
     screening.round()
     if config.hidden_drivers:
         screening.learn_drivers()
-    for _ in range(X("MID", 1)):
-        screening.round(products=config.interactions)
-    screening.round(last=True, products=screening.products_found() > 0)
+    screening.round(products=config.interactions)
+    screening.round(last=True, products=screening.products_found() > RARE_PRODUCTS * len(screening.targets))
 
 
 def _source_evidence(screening: Screening, slot_evidence: Tensor) -> Tensor:
     """[variable, source slot]: the log Bayes factor of each source, alone or in a product."""
-    scored, count, log_odds = screening.scored, screening.breadth.sources, screening.model.prior.log_odds
+    scored, count = screening.scored, screening.breadth.sources
     odds = slot_evidence + scored["log_odds"]
-    odds[:, : count + 1] = slot_evidence[:, : count + 1] + log_odds
+    odds[:, : count + 1] = slot_evidence[:, : count + 1] + screening.model.prior.log_odds
     members = torch.cat((scored["sources"], screening.taps.variable(scored["partners"])), 1)
     parts = zip(
         *(part.split(256) for part in (scored["sources"][:, 1 : count + 1], members, odds.repeat(1, 2))),
         strict=True,
     )
-    return torch.cat([by_source(*part) for part in parts]) - log_odds
+    return torch.cat([by_source(*part) for part in parts]) - screening.edge_log_odds()
 
 
 def _final_terms(screening: Screening, log_odds: Tensor, best: Tensor) -> np.ndarray:
@@ -136,59 +132,6 @@ def _final_terms(screening: Screening, log_odds: Tensor, best: Tensor) -> np.nda
     plausible = (log_odds > PLAUSIBLE_LOG_ODDS) & (slots.sources[:, additive] >= 0)
     slots.pattern[:, additive] = held.where(held >= 0, best[:, additive].where(plausible, -1))
     return task_terms(screening.taps, slots.terms(screening.taps, screening.patterns)).numpy()
-
-
-def _meta_train(screening: Screening, config: Config, fitted: Arrays) -> Arrays:
-    """Train the shared predictor, and add it to `fitted` if it beats the screen's model on held-out rows."""
-    workspace, targets, rows = screening.workspace, screening.panel.targets, len(screening.panel.values)
-    tasks = (
-        len(targets) if config.tasks_per_step == "all" else min(len(targets), config.tasks_per_step or TASKS)
-    )
-    query = config.query or QUERY
-    steps = config.steps
-    if steps is None:
-        steps = int(np.clip(EPOCHS * len(targets) * rows / (TASKS * query), FEWEST_STEPS, MOST_STEPS))
-    if not steps:
-        return {}
-    workspace.pool.share(work.FITTED, dict(fitted))
-    prepared = screening.over_targets("tasks", work.prepare_tasks, save=False)
-    inner_steps = INNER_STEPS if config.inner_steps is None else config.inner_steps
-    recipe = work.PredictorRecipe(
-        {"terms": fitted["terms"], "residuals": prepared["residuals"], "weights": prepared["weights"]}
-        | {
-            "seed": config.seed,
-            "support": config.support or SUPPORT,
-            "query": query,
-            "inner_steps": inner_steps,
-        }
-    )
-    workspace.pool.share(work.TASKS, recipe)
-    plan = Plan(
-        targets,
-        config.seed,
-        steps,
-        tasks,
-        sampler="least_visited",
-        rate=X("LR", 1e-2),
-        gate_rate=X("GLR", 2e-2),
-        weight_decay=0.0,
-        clip_norm=1.0,
-        validate_every=25,
-        patience=X("PAT", 3),
-        dense_gates=False,
-        cosine_decay=True,
-        validation_targets=128,
-        episodes_per_step=config.episodes_per_step,
-    )
-    start = initial_head(np.random.default_rng([config.seed, 5])), prepared["gates"][targets]
-    trained = meta_train(workspace, work.TASKS, start, plan)
-    losses = trained.history["validation_loss"]
-    if X("DBG", 0):
-        print("   val", losses[~np.isnan(losses)].round(3))
-    if np.nanmin(losses) < 0.995 * losses[0]:
-        prepared["gates"][targets] = trained.gates
-        fitted |= {"heads": trained.shared, "gates": prepared["gates"]}
-    return trained.history
 
 
 def _rough_facts(screening: Screening, best: Tensor) -> Arrays:
@@ -213,6 +156,7 @@ def _forecaster_arrays(screening: Screening, fitted: Arrays, read: Arrays) -> Ar
     panel, helped = screening.panel, np.flatnonzero(read["predictor_helps"])
     arrays = screening.conditioning | {
         "lag": np.array(screening.taps.lag),
+        "own_lags": np.array(screening.taps.own_lags),
         "terms": fitted["terms"],
         "covariates": panel.covariates,
         "fitted": np.isin(np.arange(panel.variables), panel.targets),

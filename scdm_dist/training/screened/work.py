@@ -46,22 +46,12 @@ class PredictorRecipe:
 def over_targets(
     workspace: Workspace, stage: str, work: Work, targets: np.ndarray, variables: int, part: str | None = ""
 ) -> Arrays:
-    """`work` on all `targets`, with a row for every variable in each result."""
+    """`work` on all `targets`, with a row for every variable in each result. No `part`, no saving."""
     size = int(np.clip(len(targets) // 16, 32, 256))
     blocks = np.array_split(targets, 2 * -(-len(targets) // (2 * size)) if len(targets) > size else 1)
     if part is None:
         workspace = replace(workspace, checkpoints=None)
-    whole: Arrays = {}
-    for result, block in zip(
-        workspace.map_blocks(stage, partial(_as_arrays, work), blocks, part or ""), blocks, strict=True
-    ):
-        for name, rows in result.items():
-            if name not in whole:
-                whole[name] = np.full(
-                    (variables, *rows.shape[1:]), np.nan if rows.dtype.kind == "f" else 0, rows.dtype
-                )
-            whole[name][block] = rows
-    return whole
+    return workspace.map_targets(stage, partial(_as_arrays, work), blocks, variables, part or "")
 
 
 @torch.no_grad()
