@@ -71,7 +71,7 @@ class Workspace:
         variables: int,
         part: str = "",
     ) -> Arrays:
-        """`map_blocks` over blocks of targets, gathered into a row per variable: NaN or 0 if it is in none."""
+        """`map_blocks` over blocks of targets, gathered into a row per variable (NaN or 0 if in none)."""
         whole: Arrays = {}
         for result, block in zip(self.map_blocks(stage, work, blocks, part), blocks, strict=True):
             for name, rows in result.items():

@@ -4,8 +4,6 @@ import os
 import sys
 from pathlib import Path
 
-from scdm_dist.credentials import without_credentials as without_credentials
-
 SQLITE = "sqlite:///"
 
 

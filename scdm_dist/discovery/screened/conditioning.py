@@ -91,7 +91,7 @@ def fit_conditioning(value: Tensor, position: Tensor, robust: bool) -> dict[str,
     value = _map_ranked(value, ranked, knots, levels)
     persistence = autocorrelation(value, position)
     unit_root = (dickey_fuller(value, position) > DICKEY_FULLER_CRITICAL) & (persistence > 0.8) & robust
-    sampled = (part[:, ::stride].nan_to_num(0.0) for part in (value, latest_change(value, position)))
+    values, changes = (part[:, ::stride].nan_to_num(0.0) for part in (value, latest_change(value, position)))
     return {
         "ranked": ranked,
         "knots": knots,
@@ -99,7 +99,7 @@ def fit_conditioning(value: Tensor, position: Tensor, robust: bool) -> dict[str,
         "persistence": persistence,
         "second_partial": (autocorrelation(value, position, 2) - persistence**2) / (1.001 - persistence**2),
         "unit_root": unit_root,
-        "mixing": fit_shape_mixing(raw_shapes(*sampled, unit_root)),
+        "mixing": fit_shape_mixing(raw_shapes(values, changes, unit_root)),
     }
 
 

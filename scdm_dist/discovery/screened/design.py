@@ -34,8 +34,10 @@ class Taps:
 
     @classmethod
     def fitting(cls, conditioning: Arrays, lag: int) -> "Taps":
-        """Noisy readings of slow states show as a positive second partial autocorrelation. They get a longer
-        own history to average over, or other series would stand in for it."""
+        """Noisy readings of slow states show as a positive second partial autocorrelation.
+
+        They get a longer own history to average over, or other series would stand in for it.
+        """
         noisy = np.median(conditioning["second_partial"]) > NOISY_READINGS
         return cls(len(conditioning["ranked"]), lag, max(lag, FEWEST_OWN_LAGS + 2 * int(noisy)))
 
@@ -137,7 +139,7 @@ class Design:
         return (self.position >= self.taps.lag) & self.seen(self.taps.code(targets[:, None], 0, latest))
 
     def own_history(self, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """The change to predict [target, row], and the columns that every model of it holds, covariates last."""
+        """The change to predict [target, row], and the columns that are always in, covariates last."""
         lags = torch.arange(self.taps.own_lags + 1, device=self.device)
         history = self.columns(self.taps.code(targets[:, None], 0, lags))
         changes = (history[:, :-1] - history[:, 1:]) * (self.position > lags[:-1, None])

@@ -80,7 +80,7 @@ def _leading_directions(sample: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 
 def count_drivers(innovations: Tensor) -> tuple[int, float]:
-    """How many eigenvalues of the cross-spectrum stand clear of sampling noise, and the largest over that noise.
+    """How many eigenvalues of the cross-spectrum clear sampling noise, and by what factor the first does.
 
     Too many of them mean fast coupling between neighbours rather than drivers, and count as none.
     """
@@ -121,7 +121,7 @@ def _posterior(unexplained: Tensor, loadings: Tensor, noise: Tensor, memory: Ten
 
 
 def fit_drivers(unexplained: Tensor, count: int, start: Drivers | None, iterations: int) -> Drivers:
-    """EM from `start`, or from the principal components of `unexplained` [variable, row], which has unit variance."""
+    """EM from `start`, or from the principal components of `unexplained` [variable, row]."""
     sample = unexplained[:, :MOST_ROWS]
     rows, centre, shifts = sample.shape[1], SHIFTS.index(0), torch.tensor(SHIFTS)
     variance = sample.square().mean(1).clamp_min(1e-6)

@@ -7,6 +7,8 @@ All targets share the head, so a law that they have in common is learned from al
 copy of everything per fold, and each copy never sees its own fold.
 """
 
+from itertools import pairwise
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -19,7 +21,7 @@ from scdm_dist.tensors import on_device
 FOLDS = 3
 CHANNELS = 8
 WIDTHS = (CHANNELS + CHANNELS // 2, 32, 16, 1)
-LAYER_SIZES = [(inputs + 1) * outputs for inputs, outputs in zip(WIDTHS, WIDTHS[1:], strict=False)]
+LAYER_SIZES = [(inputs + 1) * outputs for inputs, outputs in pairwise(WIDTHS)]
 MESSAGE_REACH = 4.0
 """Messages level off here, so that far outside the training range the forecast is the sum of terms."""
 INNER_RATE = 0.01
@@ -83,7 +85,7 @@ class SharedPredictor:
         )
 
     def _batch(self, targets: np.ndarray, rows: np.ndarray) -> tuple[Tensor, Tensor, Tensor]:
-        """For `rows` [fold, row]: terms [fold, target, row, term], then residuals and weights without the last axis."""
+        """For `rows` [fold, row]: terms [fold, target, row, term], then residuals and weights."""
         chosen, at = on_device(targets, self.design.device), on_device(rows, self.design.device)
         places = self.design.taps.place(self.terms[chosen], self.design.shapes.shape[-1])
         first, second = (

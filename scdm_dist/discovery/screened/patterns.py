@@ -29,6 +29,7 @@ class Patterns:
             mask[columns] = True
         self.first_lag = self.masks.to(torch.uint8).argmax(1) // SHAPES
         self.last_lag = (self.masks * column.flatten()).amax(1) // SHAPES
+        self.curved = self.masks[:-1, 1::SHAPES].any(1)
         self.sizes = self.masks[:-1].sum(1)
 
     def largest(self, values: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from scdm_dist.discovery.screened.patterns import Patterns
 EFFECT_SCALES = (0.05, 0.1, 0.2, 0.5, 1.5)
 """Spread of an edge's effect, in standard deviations of the target's noise."""
 LEAST_SIGNAL = 6.0
-"""Floor on an edge's expected chi-square. Fainter edges cannot be told from none, so their rate has no estimate."""
+"""Floor on an edge's expected chi-square. Fainter edges cannot be told from none, nor counted."""
 PSEUDO_EDGES = 4.0
 MEDIAN_CHI_SQUARE = 0.455
 FEWEST_CONTROLS, MOST_INFLATION = 50, 5.0
@@ -103,7 +103,7 @@ def fit_prior(
 
 
 def inflation(explained: Tensor, rows: Tensor, controls: Tensor, patterns: Patterns) -> float:
-    """The median chi-square of one straight lag among the `controls` slots, over what true edges and chance allow."""
+    """The median chi-square of one lag among the `controls` slots, over what edges and chance allow."""
     chi_squares = (explained.abs() * rows[:, None, None])[controls][:, patterns.sizes == 1]
     if len(chi_squares) < FEWEST_CONTROLS:
         return 1.0

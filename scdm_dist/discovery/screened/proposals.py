@@ -14,7 +14,8 @@ BANK_VALUES = 2**29
 """Past this many values a scan reads evenly spaced rows, but never fewer than `FEWEST_ROWS`."""
 FEWEST_ROWS = 2000
 TILE_VALUES = 2**22
-NULL_ALLOWANCE = 2.0
+LEAST_CURVE_WEIGHT = 0.15
+NULL_ALLOWANCE = 1.0
 """Chi-square that a column must pass to count, so that idle lags add little noise."""
 
 
@@ -87,22 +88,22 @@ class Scanner:
     def permitted(self, targets: Tensor) -> Tensor:
         return on_device(self.design.panel.permitted(targets.cpu().numpy()), targets.device)
 
-    def additive(self, residual: Tensor) -> Tensor:
-        """[target, variable]: how well each source's taps would explain the `residual` [target, row]."""
+    def additive(self, residual: Tensor, curved_share: float) -> Tensor:
+        """[target, variable]: how well each source's taps would explain the `residual` [target, row].
+
+        Curves count for less where few edges are curved, or their noise would bury weak straight edges.
+        """
         probe = self._probe(residual[:, self.rows]).T
-        tile = max(1, TILE_VALUES // (len(residual) * self.width))
-        scores = [
-            (part.flatten(0, 1) @ probe)
-            .square_()
-            .clamp_min_(NULL_ALLOWANCE)
-            .unflatten(0, part.shape[:2])
-            .sum(1, dtype=torch.float32)
-            for part in self.whitened.split(tile)
-        ]
-        return torch.cat(scores).T
+        straight = torch.arange(self.width, device=probe.device) % SHAPES == 0
+        weights = torch.where(straight, 1.0, min(1.0, max(LEAST_CURVE_WEIGHT, 2 * curved_share)))
+        scores = []
+        for part in self.whitened.split(max(1, TILE_VALUES // (len(residual) * self.width))):
+            excess = (part.flatten(0, 1) @ probe).square_().sub_(NULL_ALLOWANCE).relu_()
+            scores.append(weights.to(self.dtype) @ excess.unflatten(0, part.shape[:2]))
+        return torch.cat(scores).T.float()
 
     def same_step(self, residuals: Tensor, targets: Tensor) -> Tensor:
-        """[target, variable]: chi-square of the correlation within one step, for `residuals` at unit variance."""
+        """[target, variable]: chi-square of the correlation within one step, of standardised `residuals`."""
         rows = residuals[:, self.rows].to(self.dtype)
         return (rows[targets] @ rows.T).float().square_() / rows.shape[1]
 

@@ -1,15 +1,18 @@
-"""From each slot's Bayes factor to each pair's probability and rank, using what the rest of the graph says."""
+"""From each slot's Bayes factor to each pair's probability and rank, in the light of the whole graph."""
 
+import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+CONTEXT_POWER, SAME_STEP_WEIGHT = 0.15, 24.0
+CONTEXT_RIDGE, MOST_PRIOR_LOG_ODDS = 2.0, 1.0
 STRONG = 15.0
 """Log-odds of an edge that can leak."""
 LEAK = 0.4
-"""The most that leaks, as a share of the strongest edge's evidence, if that edge explains the whole target."""
+"""The most that leaks, as a share of the strongest edge's evidence, when it explains the whole target."""
 FEWEST_LEAKS, LEAKY_SHARE = 3, 0.1
 
 
@@ -48,7 +51,11 @@ class Ranking(NamedTuple):
 def rank(
     sources: Tensor, evidence: Tensor, same_step: Tensor, log_odds: float, pairs: int, rows: float
 ) -> Ranking:
-    """Posterior log-odds of each [target, slot], and a score that also counts dependence within one step."""
+    """Posterior log-odds of each [target, slot], and a score that also counts dependence within one step.
+
+    That dependence has no direction, so each pair's goes mostly to the way with more lagged evidence.
+    It weighs little unless it is a large share of all evidence, as when coupling is faster than sampling.
+    """
     real = sources >= 0
     probability = torch.sigmoid(evidence + log_odds) * real
     children = torch.zeros(len(sources)).index_add_(0, sources[real], probability[real])
@@ -61,23 +68,24 @@ def rank(
         2,
     )
     prior = torch.full_like(evidence, log_odds)
-    prior[real] = _fit_context(context[real], evidence[real], log_odds, pairs - int(real.sum()))
+    if real.any():
+        prior[real] = _fit_context(context[real], evidence[real], log_odds, int(real.sum()) / pairs)
     posterior = evidence + prior
     lagged = softplus(posterior) * real
     instant = softplus(same_step / 2 - 0.5 * torch.tensor(rows).log() + log_odds) * real
     share = (lagged + 1) / (lagged + reversed_pairs(sources, lagged, 0.0) + 2)
     weight = instant.sum() / (instant.sum() + lagged.sum()).clamp_min(1e-9)
-    score = (lagged * ((prior - log_odds) * 0.15).exp()).log1p() + 24.0 * weight**3 * (
-        share**2 * instant
-    ).log1p()
+    # Evidence outgrows any prior, so for the rank the context scales it instead of adding to it.
+    score = (lagged * (CONTEXT_POWER * (prior - log_odds)).exp()).log1p()
+    score += SAME_STEP_WEIGHT * weight**3 * (share**2 * instant).log1p()
     return Ranking(posterior - _leak_allowance(sources, posterior.where(real, 0).clamp_min(0), rows), score)
 
 
 def _leak_allowance(sources: Tensor, evidence: Tensor, rows: float) -> Tensor:
     """[target, 1]: evidence to put down to strong edges leaking into the pairs around them.
 
-    With noisy readings or coarse sampling, a strong edge also lights up its reverse and the shortcuts of paths
-    through it. Where many such pairs are lit, an edge must stand out beside its target's strongest.
+    With noisy readings or coarse sampling, a strong edge also lights up its reverse and the shortcuts of
+    paths through it. Where many such pairs are lit, an edge must stand out beside its target's strongest.
     """
     strength, slot = evidence.topk(min(4, evidence.shape[1]), dim=1)
     parents = sources.gather(1, slot).where(strength > STRONG, -1)
@@ -89,23 +97,23 @@ def _leak_allowance(sources: Tensor, evidence: Tensor, rows: float) -> Tensor:
     lit = evidence[shadowed & (sources >= 0) & (evidence < LEAK * strongest)] > 1
     if lit.sum() < max(FEWEST_LEAKS, LEAKY_SHARE * len(lit)):
         return torch.zeros_like(strongest)
-    return LEAK * strongest * -torch.expm1(-2 * strongest / rows)
+    return LEAK * strongest * (-torch.expm1(-2 * strongest / rows)).sqrt()
 
 
-def _fit_context(context: Tensor, evidence: Tensor, log_odds: float, unscored: int) -> Tensor:
-    """EM for a logistic prior on the edges, given their `context` [pair, feature]."""
+def _fit_context(context: Tensor, evidence: Tensor, log_odds: float, scored_share: float) -> Tensor:
+    """EM for a logistic prior on the edges, given their `context` [pair, feature].
+
+    The scored pairs hold nearly all edges but only a share of the rest, which shifts only the intercept.
+    """
+    enrichment = -math.log(scored_share)
     features = torch.nn.functional.pad(context - context.median(0).values, (1, 0), value=1.0).double()
     start = features.new_zeros(features.shape[1])
-    start[0] = log_odds
-    weights, ridge = start.clone(), 2.0 * torch.eye(len(start), dtype=start.dtype)
+    start[0] = log_odds + enrichment
+    weights, ridge = start.clone(), CONTEXT_RIDGE * torch.eye(len(start), dtype=start.dtype)
     for _ in range(25):
         logit = features @ weights
-        prior, plain = torch.sigmoid(logit), torch.sigmoid(weights[0])
-        gradient = features.T @ (torch.sigmoid(logit + evidence) - prior) - ridge @ (weights - start)
-        curvature = (features.T * (prior * (1 - prior))) @ features + ridge
-        # Pairs that no scan nominated count as plain pairs without an edge.
-        gradient[0] -= unscored * plain
-        curvature[0, 0] += unscored * plain * (1 - plain)
-        step = torch.linalg.solve(curvature, gradient)
+        prior, posterior = torch.sigmoid(logit), torch.sigmoid(logit - enrichment + evidence)
+        gradient = features.T @ (posterior - prior) - ridge @ (weights - start)
+        step = torch.linalg.solve((features.T * (prior * (1 - prior))) @ features + ridge, gradient)
         weights += step / step.abs().max().clamp_min(1)
-    return (features @ weights).float().clamp_max(1.0)
+    return (features @ weights - enrichment).float().clamp_max(MOST_PRIOR_LOG_ODDS)

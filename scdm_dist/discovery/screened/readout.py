@@ -13,6 +13,8 @@ from scdm_dist.discovery.screened.shapes import SHAPES
 
 CLEARLY_BETTER = 5.0
 """Held-out log-likelihood that the shared predictor must gain on a target before it is used there."""
+GAP_FLOOR = 3.0
+"""Added to both risk gaps before they are compared, since gaps this small are mostly noise."""
 
 
 class Folds:
@@ -48,7 +50,7 @@ class Folds:
 
 
 def corrections(heads: Tensor, gates: Tensor, terms: Tensor, switched_on: Tensor) -> Tensor:
-    """[target, subset, row]: the predictor's held-out output with only the terms [target, subset, term] on."""
+    """[target, subset, row]: the predictor's held-out output with some terms [target, subset, term] on."""
     outputs = [
         head(
             heads[at : at + 1],
@@ -66,7 +68,7 @@ def read_out(
     regression: Regression,
     network: tuple[Tensor, Tensor] | None,
 ) -> dict[str, Tensor]:
-    """Facts for each of `sources` [target, slot], which are zero for a source without a term, and for each target."""
+    """Facts for each of `sources` [target, slot], zero for those without a term, and for each target."""
     taps, terms = screen.taps, regression.terms
     involved = (taps.variable(terms)[:, None] == sources[..., None, None]).any(3)
     slot, real = leading(involved.any(2))
@@ -91,15 +93,17 @@ def read_out(
         return masks
 
     half_rows = (weights > 0).sum(1) / 2
-    plain, helped = (
-        folds.errors(subsets(without[:, :1], torch.full_like(real[:, 0], on))).sum((1, 2))
-        for on in (False, True)
+    plain = folds.errors(subsets(without))
+    corrected = folds.errors(subsets(without, torch.ones_like(real[:, 0]))) if extra else plain
+    better = half_rows * (plain[..., 0].sum(1) / corrected[..., 0].sum(1)).log() > CLEARLY_BETTER
+    errors = corrected.where(better[:, None, None], plain)
+    gap, plain_gap = (
+        (half_rows[:, None] * (each[..., 1:].sum(1) / each[..., :1].sum(1)).log()).clamp_min(0) + GAP_FLOOR
+        for each in (errors, plain)
     )
-    better = half_rows * (plain / helped).log() > CLEARLY_BETTER
-    errors = folds.errors(subsets(without, better))
     isolated = folds.errors(subsets(alone)).sum(1)
     by_parent = {
-        "risk_gap": half_rows[:, None] * (errors[..., 1:].sum(1) / errors[..., :1].sum(1)).log(),
+        "gap_change": (gap / plain_gap).log(),
         "stability": (errors[..., 1:] > errors[..., :1]).sum(1) / FOLDS,
         "source_isolated": 1 - isolated[:, 1:] / isolated[:, :1],
         **_describe(screen.design, sources.gather(1, slot), uses, regression),
@@ -119,7 +123,7 @@ def _fit_forecast(
 ) -> dict[str, Tensor]:
     """The forecast's coefficients and held-out error. `masks` has the columns with parents, then without.
 
-    The parents' part is shrunk as far as held-out rows ask, so that it does no harm where it does not carry over.
+    The parents' part is shrunk as far as held-out rows ask, lest it do harm where it does not carry over.
     """
     fixed, used = regression.fixed.shape[1], (regression.fit.weights > 0).float()
     known = design.known_in_advance(fixed)  # neither hidden drivers nor current covariates are
@@ -156,7 +160,7 @@ def _describe(design: Design, parents: Tensor, uses: Tensor, regression: Regress
     delay = taps.delay(first.where(taps.variable(first) == parents[..., None], second))
     energy = covariance.diagonal(dim1=1, dim2=2)[:, None] * uses
     by_lag = energy.new_zeros(*parents.shape, taps.window + 1).scatter_add_(2, delay, energy)
-    # A smooth source acts through its change, which weighs two neighbouring lags alike. The earlier one counts.
+    # A smooth source acts through its change, which weighs two lags alike. The earlier one counts.
     lag = (by_lag >= 0.6 * by_lag.amax(2, keepdim=True)).to(torch.uint8).argmax(2)
     strongest = by_lag.gather(2, lag[..., None])[..., 0]
     change = design.conditioning["unit_root"][parents][..., None] & (taps.shape(first) == SHAPES - 1)

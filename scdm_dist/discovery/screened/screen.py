@@ -26,7 +26,7 @@ PRODUCT_LOG_ODDS = -1.5
 
 
 class Slots(NamedTuple):
-    """Each target's candidates, all [target, slot]. Slot 0 is the target itself, for its curved own history."""
+    """Each target's candidates, all [target, slot]. Slot 0 is the target, for its curved own history."""
 
     sources: Tensor
     """-1 in an empty slot."""
@@ -105,7 +105,11 @@ class Screen:
         return Regression(response, fixed, terms, columns, fit)
 
     def residuals(self, model: Model, targets: Tensor, kind: str) -> Tensor:
-        """[target, row] at unit variance: `weighted`, or `unexplained` (unweighted, the drivers' part left in)."""
+        """[target, row] at unit variance.
+
+        `kind` is `weighted`; `unexplained` (unweighted, with the drivers' part left in); or `levels`
+        (the series itself, unless it has a unit root).
+        """
         parts = []
         for tile in self.design.tiles(len(targets), 48):
             regression = self.regress(model, targets[tile])
@@ -165,7 +169,8 @@ class Screen:
         if permitted.sum(1).max() > count:
             assert model.innovations is not None
             everyone = on_device(model.innovations, targets.device)
-            promise = self.scanner.additive(everyone[targets])
+            curved_share = model.prior.pattern_weights[self.patterns.curved.cpu().numpy()].sum()
+            promise = self.scanner.additive(everyone[targets], float(curved_share))
             # A source that moves with the target hides behind its own history, but not within one step.
             strength, nearest = self.scanner.same_step(everyone, targets).where(permitted, 0).topk(count // 4)
             promise.scatter_add_(1, nearest, strength * (strength > 2 * math.log(len(everyone)) + 6))
@@ -213,7 +218,7 @@ class Screen:
         )
 
     def _product_log_odds(self, targets: Tensor, additive: Slots, products: Slots) -> Tensor:
-        """A factor that is the target or one of its parents is one of few; any other is one of all variables."""
+        """A factor that is the target or a parent is one of few; any other is one of all variables."""
         familiar = additive.sources.where(additive.pattern >= 0, targets[:, None])
         few = (2 + (additive.pattern >= 0).sum(1, keepdim=True)).log()
         log_odds = PRODUCT_LOG_ODDS - math.log(self.taps.lag)

@@ -13,8 +13,11 @@ ROWS_PER_COLUMN, MOST_COLUMNS = 3, 96
 """A model stops growing when it has too few rows for each column, or too many columns."""
 
 
-UNEVENNESS_ALLOWED = 1.5
-"""Evidence is discounted only past this, which chance and the edge's own effect can reach."""
+UNEVENNESS_ALLOWED = (1.5, 3.5)
+"""What chance and a real edge's effect can reach, in the model's residual and in that without any parent.
+
+The second exposes a chosen column that fits its few wild rows exactly.
+"""
 CACHE_VALUES = 2**18
 
 
@@ -43,7 +46,7 @@ class Candidates:
     """
 
     def __init__(self, columns: Tensor, fixed: Tensor, response: Tensor, residual: Tensor) -> None:
-        """`columns` is [target, slot, column, row], `fixed` [target, column, row], `response` [target, row]."""
+        """`columns` is [target, slot, column, row], `fixed` [target, column, row], others 2-D."""
         self.targets, self.slots, self.width, _ = columns.shape
         self.flat = columns.flatten(1, 2)
         given = torch.cat((fixed, response[:, None]), 1)
@@ -59,19 +62,29 @@ class Candidates:
         self.moments[..., :-1, :-1] = steady(within) - by_slot.mT @ by_slot
         self.moments[..., -1, :-1] = self.moments[..., :-1, -1] = self.with_response.view(within.shape[:3])
         self.moments[..., -1, -1] = factor[:, -1, -1:].square()
-        # White's variance over the textbook one: large where a column rests on a few wild rows.
-        noise = residual.square()
-        noise = noise * (noise > 0).sum(1, keepdim=True) / noise.sum(1, keepdim=True).clamp_min(1e-30)
-        few = max(1, CACHE_VALUES // self.flat[0].numel()) if columns.is_cpu else self.targets
-        parts = zip(self.flat.split(few), noise[:, None].split(few), strict=True)
-        spread = torch.cat([squares @ part.square().mT for part, squares in parts])
-        self.unevenness = spread.view(within.shape[:3]) / within.diagonal(dim1=2, dim2=3).clamp_min(1e-12)
+        slopes = torch.linalg.solve_triangular(
+            factor[:, :-1, :-1], factor[:, -1:, :-1], upper=False, left=False
+        )
+        without_parents = response - (slopes.float() @ fixed)[:, 0]
+        spread = self._weighted_squares(torch.stack((residual, without_parents), 1))
+        allowed = spread.new_tensor(UNEVENNESS_ALLOWED)[:, None]
+        lengths = within.diagonal(dim1=2, dim2=3).clamp_min(1e-12)
+        self.unevenness = (spread / allowed).amax(1).view_as(lengths) / lengths
+        """White's variance over the textbook one, and over what is allowed: large for a few wild rows."""
+
+    def _weighted_squares(self, residuals: Tensor) -> Tensor:
+        """[target, kind, column]: sums of squares, weighted by the squared `residuals` scaled to mean 1."""
+        noise = residuals.square()
+        noise *= (noise > 0).sum(2, keepdim=True) / noise.sum(2, keepdim=True).clamp_min(1e-30)
+        few = max(1, CACHE_VALUES // self.flat[0].numel()) if noise.is_cpu else self.targets
+        parts = zip(self.flat.split(few), noise.split(few), strict=True)
+        return torch.cat([weights @ part.square().mT for part, weights in parts])
 
     def _by_slot(self, rows: Tensor) -> Tensor:
         return rows.unflatten(2, (self.slots, -1)).transpose(1, 2)
 
     def given_others(self, chosen: Tensor) -> Tensor:
-        """Each slot's cross-products with the `chosen` [target, slot, column] of other slots projected out."""
+        """Each slot's cross-products with the `chosen` [target, slot, column] of others projected out."""
         if not chosen.any():
             return self.moments
         index, real = leading(chosen.flatten(1))
@@ -118,7 +131,7 @@ def search(
 
     A pass makes more moves the larger the model is, so that many parents take few passes.
     """
-    discount = (patterns.largest(candidates.unevenness) / UNEVENNESS_ALLOWED).clamp_min(1)
+    discount = patterns.largest(candidates.unevenness).clamp_min(1)
     for remaining in range(moves, -1, -1):
         chosen = patterns.masks[pattern]
         explained = patterns.explained(candidates.given_others(chosen)) / discount

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 SHAPES = 4
-"""The value itself, then three bounded curves. For a series with a unit root the last is its latest change."""
+"""The value itself, then three bounded curves. With a unit root, the last is the latest change instead."""
 
 
 def raw_shapes(value: Tensor, change: Tensor, unit_root: Tensor) -> Tensor:
@@ -15,7 +15,7 @@ def raw_shapes(value: Tensor, change: Tensor, unit_root: Tensor) -> Tensor:
 
 
 def fit_shape_mixing(raw: Tensor) -> Tensor:
-    """[variable, SHAPES, 1 + SHAPES]: turns `raw_shapes` into the value and curves that are orthonormal to it.
+    """[variable, SHAPES, 1 + SHAPES]: turns `raw_shapes` into the value and curves orthonormal to it.
 
     A curve that says nothing new, as for a binary series, shrinks to zero.
     """

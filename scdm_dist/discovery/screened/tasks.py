@@ -46,9 +46,9 @@ def prepare_tasks(screen: Screen, model: Model, targets: Tensor, terms: Tensor) 
 def _starting_gates(
     taps: Taps, targets: Tensor, terms: Tensor, coefficients: Tensor, columns: Tensor
 ) -> Tensor:
-    """[target, term, channel]. A channel means the same for every target, so the head can share what it learns.
+    """[target, term, channel]. A channel means the same for every target, so the head can be shared.
 
-    In order: the target's last value; the sums of its rising, falling and product terms; the sum of all terms;
+    In order: the target's last value; the sums of its rising, falling and product terms; the sum of all;
     the two latest values that matter most; the sum of its curved terms.
     """
     first, second = terms.unbind(2)

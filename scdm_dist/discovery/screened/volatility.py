@@ -14,8 +14,8 @@ def volatility_weights(residuals: Tensor) -> Tensor | None:
     A row is left out of its own window, so the width can be chosen by likelihood.
     """
     parts = residuals.split(256)
-    energy = sum(part.square().clamp_max(16).sum(0) for part in parts).double()
-    count = sum((part != 0).sum(0) for part in parts).double()
+    energy = torch.stack([part.square().clamp_max(16).sum(0) for part in parts]).sum(0).double()
+    count = torch.stack([(part != 0).sum(0) for part in parts]).sum(0).double()
     overall = energy.sum() / count.sum().clamp_min(1)
     best, best_cost = None, float((overall.log() + 1 - 2 * VOLATILITY_EVIDENCE) * count.sum()) - 20
     for half in HALF_WIDTHS:

@@ -1,4 +1,4 @@
-"""The rounds of the screen: workers search target by target, and between rounds the driver learns from all."""
+"""The rounds of the screen: workers search target by target, and between rounds all are pooled."""
 
 import math
 from dataclasses import replace
@@ -29,7 +29,10 @@ PRODUCTS = 8
 MOST_PRIOR_SLOTS = 30_000
 CAUTIOUS_RATE = 1e-8
 """The edge rate while drivers are being learned. An edge let in early would keep their share for good."""
-DRIVER_TURNS = 3
+MANY_SERIES = 200
+"""So many pin the drivers down at once. Fewer need several turns."""
+DRIVER_INFLATION = 1.24
+"""Least discount when drivers are conditioned on: they are inferred, and some of their effect remains."""
 DOMINANT_DRIVER = 2.5
 """A driver this far above sampling noise is kept even if it explains no edges away."""
 
@@ -106,7 +109,10 @@ class Screening:
         _, partners, pattern = self.model.slots
         chosen = (pattern >= 0) & (partners == self.taps.one)
         parents, most_products = chosen.sum(1)[self.targets], int(((pattern >= 0) & ~chosen).sum(1).max())
-        sources = max(FEWEST_CANDIDATES, int(parents.max()) + 4, int(2 * np.quantile(parents, 0.9)) + 4)
+        usual = int(np.quantile(parents, 0.9))
+        # Where there are many parents there are also many weak ones, which the scan ranks low.
+        spare = min(6 * usual - 12, 48) if last else usual + 4
+        sources = max(FEWEST_CANDIDATES, int(parents.max()) + 4, usual + spare)
         values = len(self.targets) * len(self.panel.values) * self.taps.lag
         affordable = int(CANDIDATE_VALUES / (4 * values))
         sources = max(sources, min(affordable, MOST_CANDIDATES) if last else min(affordable // 4, 24))
@@ -124,6 +130,8 @@ class Screening:
         start = self.vague
         if last and count == self.most_sources:  # nominated pairs are no fair sample of unrelated ones
             start = start._replace(inflation=inflation(explained, rows, real, self.patterns))
+        if last and self.model.drivers is not None:
+            start = start._replace(inflation=max(start.inflation, DRIVER_INFLATION))
         return fit_prior(
             explained, rows, real, self.pairs * len(sample) // len(targets), self.patterns, start
         )
@@ -177,7 +185,7 @@ class Screening:
     def _refine_drivers(self) -> None:
         """Drivers and own histories compete for the same memory, so they are refitted in turn."""
         assert self.model.drivers is not None
-        for _ in range(DRIVER_TURNS):
+        for _ in range(4 if len(self.targets) < MANY_SERIES else 1):
             self._fit_drivers(self.model.drivers.loadings.shape[2], "unexplained")
 
     def _fit_drivers(self, count: int, kind: str) -> None:

@@ -21,6 +21,7 @@ from scdm_dist.training.screened.predictor import train_predictor
 from scdm_dist.training.screened.rounds import Screening
 
 TRAIN_SHARE = 1.0
+MOST_PRODUCT_ROUNDS = 4
 RARE_PRODUCTS = 0.01
 """With fewer products per target than this, the last round looks for no more."""
 PLAUSIBLE_LOG_ODDS = -0.5
@@ -58,10 +59,10 @@ def discover(panel: Panel, config: Config, workspace: Workspace) -> Findings:
     history = train_predictor(screening, config, fitted)
     workspace.pool.share(work.FITTED, fitted)
     read = screening.over_targets("readout", work.read_out)
-    helped = torch.from_numpy(read["predictor_helps"][:, None] & read["in_model"])
-    if helped.any():
-        gap = torch.from_numpy(read["risk_gap"]) / prior.inflation
-        ranking = ranked(gap.where(helped, evidence))
+    if read["predictor_helps"].any():
+        # A held-out gap is noisier than a Bayes factor, so it corrects the evidence rather than replacing it.
+        change = torch.from_numpy(read["gap_change"]).nan_to_num(0.0)
+        ranking = ranked(evidence.where(evidence < 0, evidence * (change / 2).exp()))
     latents = _latents(screening, config.latents) if config.latents else {}
     _release(workspace)
 
@@ -108,8 +109,14 @@ def _screen(screening: Screening, config: Config) -> None:
     screening.round()
     if config.hidden_drivers:
         screening.learn_drivers()
-    screening.round(products=config.interactions)
-    screening.round(last=True, products=screening.products_found() > RARE_PRODUCTS * len(screening.targets))
+    found, rare = 0, RARE_PRODUCTS * len(screening.targets)
+    for _ in range(MOST_PRODUCT_ROUNDS):
+        screening.round(products=config.interactions)
+        before, found = found, screening.products_found()
+        # A product displaces the parents that stood in for it, which uncovers the next.
+        if found < max(1.1 * before, len(screening.targets) / 4):
+            break
+    screening.round(last=True, products=found > rare)
 
 
 def _source_evidence(screening: Screening, slot_evidence: Tensor) -> Tensor:
@@ -173,6 +180,7 @@ def _notes(screening: Screening, config: Config, history: Arrays, helped: int) -
     model, targets = screening.model, screening.panel.targets
     ranked, walks = (int(screening.conditioning[name][targets].sum()) for name in ("ranked", "unit_root"))
     drivers = model.drivers.loadings.shape[2] if model.drivers else 0
+    discount = model.prior.inflation
     sentences = {
         f"Chose lag {screening.taps.lag} from the data.": config.lag is None,
         f"Rank-normalised {ranked} series with heavy tails.": ranked,
@@ -180,8 +188,7 @@ def _notes(screening: Screening, config: Config, history: Arrays, helped: int) -
         "Weighted the rows by the volatility that the series share.": model.row_weights is not None,
         f"Found hidden common drivers, and conditioned on {drivers} inferred states.": drivers,
         f"Found {screening.products_found()} product interactions.": screening.products_found(),
-        f"Discounted all evidence {model.prior.inflation:.1f} times, as even unrelated pairs showed that much more than chance.": model.prior.inflation
-        >= 1.25,
-        f"The shared predictor improved the held-out forecasts of {helped} of {len(targets)} targets.": history,
+        f"Discounted all evidence {discount:.1f} times: the typical pair showed too much.": discount >= 1.25,
+        f"The shared predictor improved on the screen for {helped} of {len(targets)} targets.": history,
     }
     return [sentence for sentence, holds in sentences.items() if holds]
