@@ -1,6 +1,8 @@
 """The processes that hold a `Worker` and the served object. They only pass calls on and time them."""
 
+import ctypes
 import os
+import platform
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -79,8 +81,17 @@ Order = tuple[Any, dict[str, ray.ObjectRef | None], RemoteServer | None]
 """A block, with the shared values and the server that are new to the worker. Ray charges per argument."""
 
 
+def keep_freed_memory() -> None:
+    """glibc gives large freed blocks back to the kernel, and workers then contend to fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**29)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+
+
 class WorkerActor:
     def __init__(self, threads: int) -> None:
+        keep_freed_memory()
         torch.set_num_threads(threads)
         self._gpus = ",".join(map(str, ray.get_gpu_ids()))
         self._worker = Worker(torch.device("cuda" if self._gpus and torch.cuda.is_available() else "cpu"))

@@ -170,7 +170,8 @@ def test_workers_make_every_tensor_on_their_own_device(monkeypatch):
                 result = work(self._worker, block)
             yield result
 
-    series = np.exp(sd.simulate("var", variables=30, length=500, hidden=3, seed=1)[0] / 3)
+    series = sd.simulate("var", variables=30, length=1000, hidden=3, seed=1)[0]
+    series["x0"] = np.exp(series["x0"] / 2)
     series.iloc[50:60, 2] = np.nan
     monkeypatch.setattr("scdm_dist.training.screened.rounds.CANDIDATE_VALUES", 1)
     monkeypatch.setattr("scdm_dist.training.screened.predictor.LEAST_IMPROVEMENT", -1)

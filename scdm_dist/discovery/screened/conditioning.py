@@ -99,7 +99,7 @@ def fit_conditioning(value: Tensor, position: Tensor, robust: bool) -> dict[str,
         "persistence": persistence,
         "second_partial": (autocorrelation(value, position, 2) - persistence**2) / (1.001 - persistence**2),
         "unit_root": unit_root,
-        "mixing": fit_shape_mixing(raw_shapes(values, changes, unit_root)),
+        "mixing": fit_shape_mixing(raw_shapes(values, changes, unit_root), unit_root),
     }
 
 

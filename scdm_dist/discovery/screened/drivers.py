@@ -104,7 +104,7 @@ def explains_away(before: set[tuple[int, int]], after: set[tuple[int, int]], mem
     Real drivers remove edges. A factor that only mimics fast coupling has no memory, and makes new edges.
     """
     kept, new = len(after) / max(len(before), 1), len(after - before) / max(len(after), 1)
-    return bool(kept < 0.85 and new < 0.5 if memory.max() > 0.6 else kept < 0.6 and new < 0.2)
+    return bool(kept < 1 and new < 0.6 if memory.max() > 0.7 else kept < 0.6 and new < 0.2)
 
 
 def _posterior(unexplained: Tensor, loadings: Tensor, noise: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
@@ -148,6 +148,12 @@ def fit_drivers(unexplained: Tensor, count: int, start: Drivers | None, iteratio
     return Drivers(
         *(part.contiguous().numpy() for part in (loadings, noise, memory, unexplained, *posterior))
     )
+
+
+def count_broad(drivers: Drivers) -> int:
+    """How many drivers move enough series. A narrow one has taken the place of an observed parent."""
+    energy = np.square(separate(drivers)[0].astype(float))
+    return int((np.square(energy.sum(1)) > LEAST_REACH * np.square(energy).sum(1)).sum())
 
 
 def separate(drivers: Drivers) -> tuple[np.ndarray, np.ndarray]:

@@ -9,6 +9,7 @@ from torch.nn.functional import softplus
 
 CONTEXT_POWER, SAME_STEP_WEIGHT = 0.15, 24.0
 CONTEXT_RIDGE, MOST_PRIOR_LOG_ODDS = 2.0, 1.0
+FULL_AGREEMENT = 0.4
 STRONG = 15.0
 """Log-odds of an edge that can leak."""
 LEAK = 0.4
@@ -73,12 +74,26 @@ def rank(
     posterior = evidence + prior
     lagged = softplus(posterior) * real
     instant = softplus(same_step / 2 - 0.5 * torch.tensor(rows).log() + log_odds) * real
-    share = (lagged + 1) / (lagged + reversed_pairs(sources, lagged, 0.0) + 2)
+    backward = reversed_pairs(sources, lagged, 0.0)
+    share = (lagged + 1) / (lagged + backward + 2)
     weight = instant.sum() / (instant.sum() + lagged.sum()).clamp_min(1e-9)
+    weight *= _agreement(instant, (lagged + backward > 1) & real, pairs)
     # Evidence outgrows any prior, so for the rank the context scales it instead of adding to it.
     score = (lagged * (CONTEXT_POWER * (prior - log_odds)).exp()).log1p()
     score += SAME_STEP_WEIGHT * weight**3 * (share**2 * instant).log1p()
     return Ranking(posterior - _leak_allowance(sources, posterior.where(real, 0).clamp_min(0), rows), score)
+
+
+def _agreement(instant: Tensor, linked: Tensor, pairs: int) -> float:
+    """From 0 to 1: how far the `instant` evidence falls on `linked` pairs more than chance would have it.
+
+    Fast coupling shows both within a step and across steps. Noise that is merely correlated does not.
+    """
+    chance = float(linked.sum()) / max(pairs, 1)
+    capped = instant.log1p() * (instant > 1)
+    found = float((capped * linked).sum() / capped.sum().clamp_min(1e-9))
+    doubt = math.sqrt(2 * chance * (1 - chance) * capped.square().sum() / capped.sum().square().clamp_min(1e-9))
+    return min(1.0, max(0.0, (found - chance - doubt) / (1.001 - chance) / FULL_AGREEMENT))
 
 
 def _leak_allowance(sources: Tensor, evidence: Tensor, rows: float) -> Tensor:

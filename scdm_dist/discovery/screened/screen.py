@@ -149,6 +149,7 @@ class Screen:
                 :, :, None
             ]
             candidates = Candidates(columns, fixed * root[:, None], response * root, fit.residual * root)
+            candidates.share_unevenness(self.design.conditioning["unit_root"][slots.sources[tile]])
             rows = ((root > 0).sum(1) - fixed.shape[1]).float()
             choices.append(
                 search(

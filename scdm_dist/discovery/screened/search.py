@@ -8,6 +8,7 @@ from torch import Tensor
 from scdm_dist.discovery.screened.patterns import Patterns
 from scdm_dist.discovery.screened.prior import EdgePrior, pattern_evidence
 from scdm_dist.discovery.screened.regression import JITTER, steady
+from scdm_dist.discovery.screened.shapes import SHAPES
 
 ROWS_PER_COLUMN, MOST_COLUMNS = 3, 96
 """A model stops growing when it has too few rows for each column, or too many columns."""
@@ -71,6 +72,11 @@ class Candidates:
         lengths = within.diagonal(dim1=2, dim2=3).clamp_min(1e-12)
         self.unevenness = (spread / allowed).amax(1).view_as(lengths) / lengths
         """White's variance over the textbook one, and over what is allowed: large for a few wild rows."""
+
+    def share_unevenness(self, unit_root: Tensor) -> None:
+        """Two levels of a `unit_root` [target, slot] source can form its change, with that one's wild rows."""
+        levels, changes = self.unevenness[..., ::SHAPES], self.unevenness[..., SHAPES - 1 :: SHAPES]
+        levels.copy_(levels.maximum(changes * unit_root[..., None] / 2))
 
     def _weighted_squares(self, residuals: Tensor) -> Tensor:
         """[target, kind, column]: sums of squares, weighted by the squared `residuals` scaled to mean 1."""

@@ -46,6 +46,8 @@ def train_predictor(screening: Screening, config: Config, fitted: Arrays) -> Arr
 def _plan(config: Config, targets: np.ndarray, rows: int) -> Plan:
     wanted = config.tasks_per_step or int(np.clip(len(targets) // 16, FEWEST_TASKS, MOST_TASKS))
     steps = int(np.clip(EPOCHS * len(targets) * rows / (FEWEST_TASKS * QUERY), FEWEST_STEPS, MOST_STEPS))
+    if len(targets) // 16 >= MOST_TASKS:  # few large steps, since each costs a round trip to the server
+        steps = FEWEST_STEPS
     return Plan(
         targets,
         config.seed,

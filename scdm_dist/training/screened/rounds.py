@@ -12,7 +12,7 @@ from torch import Tensor
 from scdm_dist.config import Config
 from scdm_dist.data.panel import Panel
 from scdm_dist.discovery.screened.design import Taps
-from scdm_dist.discovery.screened.drivers import count_drivers, explains_away, fit_drivers
+from scdm_dist.discovery.screened.drivers import count_broad, count_drivers, explains_away, fit_drivers
 from scdm_dist.discovery.screened.patterns import Patterns
 from scdm_dist.discovery.screened.prior import EdgePrior, fit_prior, inflation, pattern_evidence
 from scdm_dist.discovery.screened.screen import Breadth, Model, Slots
@@ -164,10 +164,9 @@ class Screening:
             return
         without, before = (self.model, self.scored, self.breadth), self._strong_edges()
         # One spare driver takes up what lies just under the noise.
-        drivers = max(found + 1, self.config.latents)
-        self.model = self.blank
-        # Own-history residuals would be a poor start: they have lost the drivers' memory.
-        self._fit_drivers(drivers, "levels")
+        if not self._start_drivers(max(found + 1, self.config.latents)):
+            self.model = without[0]
+            return
         self.round()
         after = self._strong_edges()
         assert self.model.drivers is not None
@@ -175,6 +174,19 @@ class Screening:
             self.model, self.scored, self.breadth = without
             return
         self.round()
+
+    def _start_drivers(self, most: int) -> bool:
+        """Fit as many drivers as are broad, before any edge. Returns whether there is one."""
+        while most:
+            self.model = self.blank
+            # Own-history residuals would be a poor start: they have lost the drivers' memory.
+            self._fit_drivers(most, "levels")
+            self._refine_drivers()
+            assert self.model.drivers is not None
+            if count_broad(self.model.drivers) == most:
+                return True
+            most -= 1
+        return False
 
     def _strong_edges(self) -> set[tuple[int, int]]:
         strong = self.evidence()[0][:, 1:] > 6

@@ -41,12 +41,10 @@ def discover(panel: Panel, config: Config, workspace: Workspace) -> Findings:
     _screen(screening, config)
     count, prior = screening.breadth.sources, screening.model.prior
     sources = screening.scored["sources"][:, 1 : count + 1]
-    screening.refresh()
-    chi_square = screening.over_targets("same_step", partial(work.same_step, count))["chi_square"]
     ranked = partial(
         rank,
         sources,
-        same_step=torch.from_numpy(chi_square).nan_to_num(0.0) / prior.inflation,
+        same_step=_same_step(screening) / prior.inflation,
         log_odds=screening.edge_log_odds(),
         pairs=screening.pairs,
         rows=float(screening.scored["rows"][panel.targets].mean()),
@@ -117,6 +115,16 @@ def _screen(screening: Screening, config: Config) -> None:
         if found < max(1.1 * before, len(screening.targets) / 4):
             break
     screening.round(last=True, products=found > rare)
+
+
+def _same_step(screening: Screening) -> Tensor:
+    """[variable, source slot]: chi-square within one step. Under hidden drivers it says nothing of edges."""
+    count = screening.breadth.sources
+    if screening.model.drivers is not None:
+        return torch.zeros(screening.panel.variables, count)
+    screening.refresh()
+    result = screening.over_targets("same_step", partial(work.same_step, count))
+    return torch.from_numpy(result["chi_square"]).nan_to_num(0.0)
 
 
 def _source_evidence(screening: Screening, slot_evidence: Tensor) -> Tensor:
