@@ -22,6 +22,7 @@ MOST_ROWS = 4096
 BANDS = 4
 LEAST_REACH = 4.0
 """A driver must move about this many series. Fewer are as likely to be a chain of ordinary edges."""
+WIDE_REACH = 25.0
 LEAST_NOISE = 0.03
 """A driver may not explain more of one series than this leaves, or it would just be that series."""
 
@@ -79,8 +80,8 @@ def _leading_directions(sample: Tensor, count: int) -> tuple[Tensor, Tensor]:
     return (basis @ vectors)[:, :count], values[:count].square() / sample.shape[1]
 
 
-def count_drivers(innovations: Tensor) -> tuple[int, float]:
-    """How many eigenvalues of the cross-spectrum clear sampling noise, and by what factor the first does.
+def count_drivers(innovations: Tensor) -> tuple[int, bool]:
+    """How many eigenvalues of the cross-spectrum clear sampling noise, and whether they dominate.
 
     Too many of them mean fast coupling between neighbours rather than drivers, and count as none.
     """
@@ -88,14 +89,21 @@ def count_drivers(innovations: Tensor) -> tuple[int, float]:
     variables, rows = sample.shape
     most = min(MOST_DRIVERS, variables // 4, rows // 40)
     if most < 1:
-        return 0, 0.0
+        return 0, False
     bands = torch.fft.rfft(sample).tensor_split(BANDS, dim=1)
     leading = [_leading_directions(band / band.abs().square().mean().sqrt(), most + 1) for band in bands]
     values = torch.stack([values for _, values in leading]).mean(0)
     reach = sum(1 / float(vectors[:, 0].abs().pow(4).sum()) for vectors, _ in leading) / BANDS
     noise_edge = (1 + (variables / bands[-1].shape[1]) ** 0.5) ** 2
     clear = int((values > 1.1 * noise_edge).sum())
-    return (clear if clear <= most and reach >= LEAST_REACH else 0), float(values[0]) / noise_edge
+    if not 0 < clear <= most or reach < LEAST_REACH:
+        return 0, False
+    # One more is fitted if it stands out from what the clear ones leave, though not from the whole.
+    left = (variables - values[:clear].sum()) / (variables - clear)
+    strength = float(values[0]) / noise_edge
+    return clear + int(values[clear] > 0.95 * noise_edge * left), strength > (
+        1.8 if reach > WIDE_REACH else 2.5
+    )
 
 
 def explains_away(before: set[tuple[int, int]], after: set[tuple[int, int]], memory: np.ndarray) -> bool:

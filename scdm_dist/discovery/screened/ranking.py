@@ -92,7 +92,9 @@ def _agreement(instant: Tensor, linked: Tensor, pairs: int) -> float:
     chance = float(linked.sum()) / max(pairs, 1)
     capped = instant.log1p() * (instant > 1)
     found = float((capped * linked).sum() / capped.sum().clamp_min(1e-9))
-    doubt = math.sqrt(2 * chance * (1 - chance) * capped.square().sum() / capped.sum().square().clamp_min(1e-9))
+    doubt = math.sqrt(
+        2 * chance * (1 - chance) * capped.square().sum() / capped.sum().square().clamp_min(1e-9)
+    )
     return min(1.0, max(0.0, (found - chance - doubt) / (1.001 - chance) / FULL_AGREEMENT))
 
 

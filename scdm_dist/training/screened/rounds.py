@@ -33,8 +33,6 @@ MANY_SERIES = 200
 """So many pin the drivers down at once. Fewer need several turns."""
 DRIVER_INFLATION = 1.24
 """Least discount when drivers are conditioned on: they are inferred, and some of their effect remains."""
-DOMINANT_DRIVER = 2.5
-"""A driver this far above sampling noise is kept even if it explains no edges away."""
 
 
 class Screening:
@@ -159,18 +157,17 @@ class Screening:
         """Condition on hidden drivers if the residuals show some, and they dominate or explain edges away."""
         self.refresh()
         assert self.model.innovations is not None
-        found, strength = count_drivers(torch.from_numpy(self.model.innovations[self.targets]))
+        found, dominant = count_drivers(torch.from_numpy(self.model.innovations[self.targets]))
         if not found:
             return
         without, before = (self.model, self.scored, self.breadth), self._strong_edges()
-        # One spare driver takes up what lies just under the noise.
-        if not self._start_drivers(max(found + 1, self.config.latents)):
+        if not self._start_drivers(max(found, self.config.latents)):
             self.model = without[0]
             return
         self.round()
         after = self._strong_edges()
         assert self.model.drivers is not None
-        if strength < DOMINANT_DRIVER and not explains_away(before, after, self.model.drivers.memory):
+        if not dominant and not explains_away(before, after, self.model.drivers.memory):
             self.model, self.scored, self.breadth = without
             return
         self.round()
