@@ -159,7 +159,18 @@ def test_the_forecaster_has_finite_gradients_with_missing_values():
     assert gradient.isfinite().all() and gradient[1, -1, 0] > 0
 
 
-def test_no_edge_is_permitted():
+def test_a_lag_past_the_limit_is_refused():
+    with pytest.raises(sd.InputError, match="at most 200"):
+        fit(chain(), lag=201)
+
+
+def test_correlated_noise_does_not_outrank_edges():
+    series, truth = sd.simulate("var", variables=20, length=1000, seed=0)
+    series += 0.5 * np.random.default_rng(0).normal(size=(1000, 10)).repeat(2, axis=1)
+    assert sd.evaluate(fit(series), truth).auprc > 0.9
+
+
+def test_allowing_only_a_false_pair_gives_no_edge():
     assert fit(chain(), allowed=pd.DataFrame({"source": ["x3"], "target": ["x4"]})).edges().empty
 
 

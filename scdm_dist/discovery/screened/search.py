@@ -74,7 +74,7 @@ class Candidates:
         """White's variance over the textbook one, and over what is allowed: large for a few wild rows."""
 
     def share_unevenness(self, unit_root: Tensor) -> None:
-        """Two levels of a `unit_root` [target, slot] source can form its change, with that one's wild rows."""
+        """Two levels of a `unit_root` [target, slot] source can form its change, wild rows and all."""
         levels, changes = self.unevenness[..., ::SHAPES], self.unevenness[..., SHAPES - 1 :: SHAPES]
         levels.copy_(levels.maximum(changes * unit_root[..., None] / 2))
 

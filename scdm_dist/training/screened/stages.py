@@ -13,6 +13,7 @@ from scdm_dist.discovery.screened.drivers import fit_drivers, separate
 from scdm_dist.discovery.screened.ranking import by_source, rank
 from scdm_dist.discovery.screened.screen import Slots
 from scdm_dist.discovery.screened.tasks import task_terms
+from scdm_dist.errors import InputError
 from scdm_dist.execution.workspace import Workspace
 from scdm_dist.files import Arrays
 from scdm_dist.training.screened import work
@@ -21,11 +22,21 @@ from scdm_dist.training.screened.predictor import train_predictor
 from scdm_dist.training.screened.rounds import Screening
 
 TRAIN_SHARE = 1.0
+LONGEST_LAG = 200
 MOST_PRODUCT_ROUNDS = 4
 RARE_PRODUCTS = 0.01
 """With fewer products per target than this, the last round looks for no more."""
 PLAUSIBLE_LOG_ODDS = -0.5
 """Sources this likely enter the fitted model, so that every edge that can be selected is in it."""
+
+
+def check(panel: Panel, config: Config) -> None:
+    """The search among a source's lags grows with their cube."""
+    if config.lag is not None and config.lag > LONGEST_LAG:
+        raise InputError(
+            f"Preset screened takes a lag of at most {LONGEST_LAG}, not {config.lag}. "
+            "Use resample to average into longer steps."
+        )
 
 
 def choose_lag(panel: Panel, config: Config, workspace: Workspace) -> int:
