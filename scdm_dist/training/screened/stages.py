@@ -1,5 +1,6 @@
 """The order of the stages."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -17,6 +18,7 @@ from scdm_dist.errors import InputError
 from scdm_dist.execution.workspace import Workspace
 from scdm_dist.files import Arrays
 from scdm_dist.training.screened import work
+from scdm_dist.training.screened.findings import collect
 from scdm_dist.training.screened.lag import pilot_lag
 from scdm_dist.training.screened.predictor import train_predictor
 from scdm_dist.training.screened.rounds import Screening
@@ -74,31 +76,7 @@ def discover(panel: Panel, config: Config, workspace: Workspace) -> Findings:
         ranking = ranked(evidence.where(evidence < 0, evidence * (change / 2).exp()))
     latents = _latents(screening, config.latents) if config.latents else {}
     _release(workspace)
-
-    rough = _rough_facts(screening, best)
-    facts = {name: np.where(read["in_model"], read[name], rough[name]) for name in rough}
-    return Findings(
-        lag,
-        config.readout or "risk_gap",
-        sources.int().numpy(),
-        scores={
-            "risk_gap": ranking.score.numpy(),
-            "structural": facts["effect"],
-            "source_isolated": np.nan_to_num(read["source_isolated"]),
-        },
-        edge_facts={
-            "probability": (ranking.log_odds.sigmoid() * (sources >= 0)).numpy(),
-            "lag": facts["lag"].astype(np.int16),
-            "sign": facts["sign"].astype(np.int8),
-            "effect": facts["effect"],
-            "stability": read["stability"],
-        },
-        target_facts={name: read[name] for name in ("noise", "gain")},
-        model=_forecaster_arrays(screening, fitted, read),
-        history=history,
-        latents=latents,
-        notes=_notes(screening, config, history, int(read["predictor_helps"].sum())),
-    )
+    return replace(collect(screening, ranking, best, fitted, read, history), latents=latents)
 
 
 def _condition(panel: Panel, config: Config, workspace: Workspace) -> Arrays:
@@ -160,54 +138,7 @@ def _final_terms(screening: Screening, log_odds: Tensor, best: Tensor) -> np.nda
     return task_terms(screening.taps, slots.terms(screening.taps, screening.patterns)).numpy()
 
 
-def _rough_facts(screening: Screening, best: Tensor) -> Arrays:
-    """Lag, sign and effect from the screen alone, for the candidates that stayed out of the model."""
-    additive, patterns = slice(1, screening.breadth.sources + 1), screening.patterns
-    best = best[:, additive]
-    explained = screening.scored["explained"][:, additive].gather(2, best[..., None])[..., 0]
-    return {
-        "lag": (patterns.first_lag[best] + 1).numpy(),
-        "sign": (explained.sign() * (patterns.sizes[best] == 1)).numpy(),
-        "effect": np.zeros(best.shape, np.float32),
-    }
-
-
 def _latents(screening: Screening, count: int) -> Arrays:
     with screening.workspace.stage("latents"):
         scores, states = separate(fit_drivers(screening.residuals("unexplained"), count, None, 60))
     return {"scores": scores, "states": states}
-
-
-def _forecaster_arrays(screening: Screening, fitted: Arrays, read: Arrays) -> Arrays:
-    panel, helped = screening.panel, np.flatnonzero(read["predictor_helps"])
-    arrays = screening.conditioning | {
-        "lag": np.array(screening.taps.lag),
-        "own_lags": np.array(screening.taps.own_lags),
-        "terms": fitted["terms"],
-        "covariates": panel.covariates,
-        "fitted": np.isin(np.arange(panel.variables), panel.targets),
-        "helped": helped,
-    }
-    arrays |= {
-        name: np.nan_to_num(read[name])
-        for name in ("own_coefficients", "term_coefficients", "correction_weight")
-    }
-    return arrays | ({"heads": fitted["heads"], "gates": fitted["gates"][helped]} if len(helped) else {})
-
-
-def _notes(screening: Screening, config: Config, history: Arrays, helped: int) -> list[str]:
-    model, targets = screening.model, screening.panel.targets
-    ranked, walks = (int(screening.conditioning[name][targets].sum()) for name in ("ranked", "unit_root"))
-    drivers = model.drivers.loadings.shape[2] if model.drivers else 0
-    discount = model.prior.inflation
-    sentences = {
-        f"Chose lag {screening.taps.lag} from the data.": config.lag is None,
-        f"Rank-normalised {ranked} series with heavy tails.": ranked,
-        f"Modelled {walks} series with a unit root by their differences.": walks,
-        "Weighted the rows by the volatility that the series share.": model.row_weights is not None,
-        f"Found hidden common drivers, and conditioned on {drivers} inferred states.": drivers,
-        f"Found {screening.products_found()} product interactions.": screening.products_found(),
-        f"Discounted all evidence {discount:.1f} times: the typical pair showed too much.": discount >= 1.25,
-        f"The shared predictor improved on the screen for {helped} of {len(targets)} targets.": history,
-    }
-    return [sentence for sentence, holds in sentences.items() if holds]
