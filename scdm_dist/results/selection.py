@@ -7,14 +7,17 @@ MAD_TO_DEVIATION = 1.4826
 
 
 def by_false_discovery_rate(probabilities: np.ndarray, fdr: float) -> np.ndarray:
-    """The positions of the largest set whose mean chance of being false is at most `fdr`.
+    """The positions of the largest set whose share of false members is at most `fdr`.
 
-    No member is more likely false than true, or sure edges would buy room for false ones.
+    That share is its expectation plus one standard deviation, since in a small graph one false edge is far
+    over the rate. No member is more likely false than true, or sure edges would buy room for false ones.
     """
     likely = np.flatnonzero(probabilities >= 0.5)
     likely = likely[np.argsort(-probabilities[likely], kind="stable")]
-    expected_false = np.cumsum(1 - probabilities[likely].astype(np.float64))
-    return likely[expected_false <= fdr * np.arange(1, len(likely) + 1)]
+    doubt = 1 - probabilities[likely].astype(np.float64)
+    false = np.cumsum(doubt) + np.sqrt(np.cumsum(doubt * (1 - doubt)))
+    within = np.flatnonzero(false <= fdr * np.arange(1, len(likely) + 1))
+    return likely[: within.max(initial=-1) + 1]
 
 
 def outlier_threshold(scores: np.ndarray) -> float:

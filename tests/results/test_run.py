@@ -68,9 +68,15 @@ def test_bad_rules_are_refused(dense, rule):
 def test_the_selection_is_the_largest_within_the_false_discovery_rate(probabilities, fdr):
     probabilities = np.array(probabilities)
     kept = selection.by_false_discovery_rate(probabilities, fdr)
-    false, next_best = (1 - probabilities[kept]).sum(), np.delete(probabilities, kept).max(initial=0)
-    assert false <= fdr * len(kept) + 1e-9 and (probabilities[kept] >= max(0.5, next_best)).all()
-    assert next_best < 0.5 or false + 1 - next_best > fdr * (len(kept) + 1) - 1e-9
+    ordered = np.sort(probabilities[probabilities >= 0.5])[::-1]
+
+    def excess(count):
+        top = ordered[:count]
+        return (1 - top).sum() + np.sqrt((top * (1 - top)).sum()) - fdr * count
+
+    assert probabilities[kept].tolist() == ordered[: len(kept)].tolist()
+    assert excess(len(kept)) <= 1e-9
+    assert all(excess(count) > -1e-9 for count in range(len(kept) + 1, len(ordered) + 1))
 
 
 def test_a_forecast_uses_only_earlier_rows_of_its_own_sequence(dense, monkeypatch):
