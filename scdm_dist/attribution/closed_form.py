@@ -10,6 +10,7 @@ from torch import Tensor
 from scdm_dist.attribution.additive import AdditiveSurrogate, moments
 from scdm_dist.attribution.basis import SplineBasis, bends
 from scdm_dist.attribution.graph import Edges
+from scdm_dist.data.panel import row_positions
 from scdm_dist.errors import InputError
 from scdm_dist.execution.pool import Worker
 from scdm_dist.execution.workspace import Workspace
@@ -119,7 +120,7 @@ def _split(bounds: np.ndarray, lag: int, seed: int) -> tuple[np.ndarray, np.ndar
 def rows_with_history(bounds: np.ndarray, steps: int) -> np.ndarray:
     """The rows that have at least `steps` rows of their own sequence before them."""
     rows = np.arange(bounds[-1])
-    return rows[rows - np.repeat(bounds[:-1], np.diff(bounds)) >= steps]
+    return rows[row_positions(bounds) >= steps]
 
 
 def _blocks(terms: Terms, variables: int) -> list[Block]:

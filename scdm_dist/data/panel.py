@@ -5,6 +5,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 
+def row_positions(bounds: np.ndarray) -> np.ndarray:
+    """For each row, how many rows of its sequence come before it."""
+    return np.arange(bounds[-1]) - np.repeat(bounds[:-1], np.diff(bounds))
+
+
 @dataclass(frozen=True)
 class Panel:
     """Cleaned, standardised series on a regular time grid, with sequences stacked along the rows."""
@@ -29,8 +34,7 @@ class Panel:
         return int(self.values.shape[1])
 
     def position(self) -> np.ndarray:
-        """For each row, how many rows of its sequence come before it."""
-        return np.arange(self.bounds[-1]) - np.repeat(self.bounds[:-1], np.diff(self.bounds))
+        return row_positions(self.bounds)
 
     def permitted(self, targets: np.ndarray) -> np.ndarray:
         """bool [target, variable]: which edges may exist into each of `targets`. Self-edges may not."""

@@ -15,7 +15,7 @@ from scdm_dist.data.clock import choose_clock
 from scdm_dist.data.columns import Columns
 from scdm_dist.data.grid import Grid, make_grid
 from scdm_dist.data.limits import check_memory, check_shape, check_windows
-from scdm_dist.data.panel import Panel
+from scdm_dist.data.panel import Panel, row_positions
 from scdm_dist.data.preparation import READING, Preparation, fingerprint
 from scdm_dist.data.priors import Priors
 from scdm_dist.data.series import Series
@@ -91,7 +91,7 @@ def prepare(series: Series, config: Config, train_share: float = 1.0) -> tuple[P
 
 def _training_rows(bounds: np.ndarray, share: float) -> np.ndarray:
     lengths = np.diff(bounds)
-    position = np.arange(bounds[-1]) - np.repeat(bounds[:-1], lengths)
+    position = row_positions(bounds)
     return np.flatnonzero(position < np.repeat(np.maximum((lengths * share).astype(int), 1), lengths))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from scdm_dist.data.panel import row_positions
 from scdm_dist.discovery.paper.episodes import VALIDATION_END
 from scdm_dist.errors import InputError
 from scdm_dist.evaluation.controls import Parents
@@ -25,7 +26,7 @@ class RidgeForecast:
     """Fits on earlier rows and scores on later ones. `values` is standardised, [row, variable]."""
 
     def __init__(self, values: np.ndarray, bounds: np.ndarray, lag: int) -> None:
-        has_window = np.arange(bounds[-1]) - np.repeat(bounds[:-1], np.diff(bounds)) >= lag
+        has_window = row_positions(bounds) >= lag
         earlier = is_earlier(bounds)
         fitted, scored = (_thinned(np.flatnonzero(has_window & part)) for part in (earlier, ~earlier))
         if len(fitted) <= 2 * lag or not len(scored):

@@ -15,6 +15,7 @@ import pandas as pd
 from scdm_dist.config import Config
 from scdm_dist.config.training import Readout
 from scdm_dist.data.limits import check_memory
+from scdm_dist.data.panel import row_positions
 from scdm_dist.data.preparation import Preparation
 from scdm_dist.discovery.findings import Findings
 from scdm_dist.errors import InputError
@@ -141,7 +142,7 @@ class Run:
         from scdm_dist.results.forecast import forecast_rows
 
         aligned = self.preparation.apply(data)
-        position = np.arange(len(aligned.values)) - np.repeat(aligned.bounds[:-1], np.diff(aligned.bounds))
+        position = row_positions(aligned.bounds)
         rows = np.flatnonzero((position >= self.lag) & aligned.recorded)
         if not len(rows):
             raise InputError(
