@@ -11,7 +11,7 @@ from captum.attr import IntegratedGradients
 import scdm_dist as sd
 from benchmarks.measure import GB, in_fresh_process, machine, parser, print_table, timed, verdict
 from scdm_dist.attribution import MaskedGlobalLinear, train_surrogate_model
-from scdm_dist.attribution.path import quadrature
+from scdm_dist.attribution.integral.path import quadrature
 from scdm_dist.execution.events import StageFinished
 
 STEPS = 50

@@ -6,7 +6,7 @@ import torch
 
 import scdm_dist as sd
 from benchmarks.measure import machine, parser, print_table, timed, verdict
-from scdm_dist.attribution.predictor import ScaledForecaster
+from scdm_dist.attribution.surrogates.predictor import ScaledForecaster
 from scdm_dist.simulators.network import BURN_IN, Links, evolve, random_pairs, signed, stabilise, unit_shocks
 
 LAG = 3

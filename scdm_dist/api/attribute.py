@@ -12,16 +12,16 @@ import torch
 
 from scdm_dist.api.batch import Batch
 from scdm_dist.api.surrogate import fit_surrogate, load_surrogate, predictor_surrogate
-from scdm_dist.attribution.additive import Surrogate
-from scdm_dist.attribution.batches import explain, identity
-from scdm_dist.attribution.closed_form import rows_with_history
 from scdm_dist.attribution.effects import Effects, Labels
-from scdm_dist.attribution.explainer import Job, Windows
-from scdm_dist.attribution.exported import load_model
+from scdm_dist.attribution.jobs.explainer import Job, Windows
+from scdm_dist.attribution.jobs.request import check_result_fits, choose_outputs, job_from_arrays
+from scdm_dist.attribution.jobs.settings import AttributionSettings, checked_settings
+from scdm_dist.attribution.jobs.stream import explain, identity
+from scdm_dist.attribution.models.exported import load_model
 from scdm_dist.attribution.names import match_names
-from scdm_dist.attribution.predictor import ScaledForecaster
-from scdm_dist.attribution.request import check_result_fits, choose_outputs, job_from_arrays
-from scdm_dist.attribution.settings import AttributionSettings, checked_settings
+from scdm_dist.attribution.surrogates.additive import Surrogate
+from scdm_dist.attribution.surrogates.closed_form import rows_with_history
+from scdm_dist.attribution.surrogates.predictor import ScaledForecaster
 from scdm_dist.data.read import read
 from scdm_dist.data.series import Series
 from scdm_dist.errors import InputError

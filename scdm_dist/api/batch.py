@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from scdm_dist.api.session import uses_ray, workspace
-from scdm_dist.attribution.resume import check_free, saved_blocks
+from scdm_dist.attribution.jobs.resume import check_free, saved_blocks
 from scdm_dist.execution.events import Listener
 from scdm_dist.execution.workspace import Workspace
 

@@ -10,13 +10,13 @@ import pandas as pd
 import torch
 
 from scdm_dist.api.batch import Batch
-from scdm_dist.attribution import storage
-from scdm_dist.attribution.additive import AdditiveSurrogate, Surrogate
-from scdm_dist.attribution.closed_form import Terms, fit_additive
-from scdm_dist.attribution.graph import Edges, as_array, levels, static_edges
-from scdm_dist.attribution.names import adjacency_names, match_names
-from scdm_dist.attribution.predictor import PredictorSurrogate, ScaledForecaster
-from scdm_dist.attribution.terms import static_terms, table_terms
+from scdm_dist.attribution.names import adjacency_names, as_array, match_names
+from scdm_dist.attribution.surrogates import storage
+from scdm_dist.attribution.surrogates.additive import AdditiveSurrogate, Surrogate
+from scdm_dist.attribution.surrogates.closed_form import Terms, fit_additive
+from scdm_dist.attribution.surrogates.graph import Edges, levels, static_edges
+from scdm_dist.attribution.surrogates.predictor import PredictorSurrogate, ScaledForecaster
+from scdm_dist.attribution.surrogates.terms import static_terms, table_terms
 from scdm_dist.config.build import build_config
 from scdm_dist.data.graphs import read_edges
 from scdm_dist.data.preparation import Preparation

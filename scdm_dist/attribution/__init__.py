@@ -1,8 +1,8 @@
 """Explaining models along a causal graph: surrogates, the path integral and root causes."""
 
-from scdm_dist.attribution.additive import AdditiveSurrogate, MaskedGlobalLinear, Surrogate
-from scdm_dist.attribution.gradient_fit import train_surrogate_model
-from scdm_dist.attribution.scm import DifferentiableSCM, create_autoencoder_from_scm
+from scdm_dist.attribution.surrogates.additive import AdditiveSurrogate, MaskedGlobalLinear, Surrogate
+from scdm_dist.attribution.surrogates.gradient_fit import train_surrogate_model
+from scdm_dist.attribution.surrogates.scm import DifferentiableSCM, create_autoencoder_from_scm
 
 __all__ = [
     "AdditiveSurrogate",

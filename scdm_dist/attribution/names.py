@@ -1,12 +1,12 @@
-"""Matching a graph's variables with a table's columns."""
+"""Finding variables by name, and reading a table's columns in a graph's order."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
-from scdm_dist.attribution.graph import as_array
 from scdm_dist.data.wording import listing
 from scdm_dist.errors import InputError
 
@@ -44,6 +44,18 @@ def match_names(wanted: Sequence[str], given: Sequence[str]) -> list[int]:
             f"Only in the graph: {listing(absent) or 'none'}. Only in the table: {listing(extra) or 'none'}."
         )
     return [position[name] for name in wanted]
+
+
+def as_array(values: Any, what: str) -> np.ndarray:
+    """A tensor, table or nested list as float32 or float64, copied only if it is neither."""
+    if isinstance(values, torch.Tensor):
+        values = values.detach().cpu()
+        values = values if values.dtype in (torch.float32, torch.float64) else values.double()
+    try:
+        array = np.asarray(values)
+        return array if array.dtype in (np.float32, np.float64) else array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{what} must be an array of numbers: {error}") from error
 
 
 def in_graph_order(values: Any, what: str, names: Sequence[str] | None) -> np.ndarray:

@@ -60,7 +60,7 @@ def command(
 
     from scdm_dist.api.attribute import attribute_windows
     from scdm_dist.api.batch import Batch
-    from scdm_dist.attribution.settings import AttributionSettings, checked_settings
+    from scdm_dist.attribution.jobs.settings import AttributionSettings, checked_settings
     from scdm_dist.results.storage import load
 
     settings = checked_settings(**{name: options.pop(name) for name in AttributionSettings.model_fields})

@@ -9,7 +9,7 @@ import torch
 from numpy.testing import assert_allclose
 
 import scdm_dist as sd
-from scdm_dist.attribution.exported import load_model
+from scdm_dist.attribution.models.exported import load_model
 from tests.attribution.systems import mlp
 
 WINDOWS = np.random.default_rng(0).normal(size=(3, 2, 3))

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
+from scdm_dist.attribution.names import as_array
 from scdm_dist.errors import InputError
 
 
@@ -15,18 +15,6 @@ class Edges(NamedTuple):
     source: np.ndarray
     target: np.ndarray
     lag: np.ndarray
-
-
-def as_array(values: Any, what: str) -> np.ndarray:
-    """A tensor, table or nested list as float32 or float64, copied only if it is neither."""
-    if isinstance(values, torch.Tensor):
-        values = values.detach().cpu()
-        values = values if values.dtype in (torch.float32, torch.float64) else values.double()
-    try:
-        array = np.asarray(values)
-        return array if array.dtype in (np.float32, np.float64) else array.astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{what} must be an array of numbers: {error}") from error
 
 
 def static_edges(adjacency: Any) -> tuple[Edges, int]:

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from scdm_dist.attribution.additive import Surrogate
 from scdm_dist.attribution.names import feature_rows
+from scdm_dist.attribution.surrogates.additive import Surrogate
 from scdm_dist.errors import InputError
 from scdm_dist.files import atomic_path
 

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from scdm_dist.attribution.additive import AdditiveSurrogate
-from scdm_dist.attribution.path import Paths
+from scdm_dist.attribution.integral.path import Paths
+from scdm_dist.attribution.surrogates.additive import AdditiveSurrogate
 
 CACHE_BYTES = 6 << 20
 """The slopes of a chunk are read several times, so they should stay near the processor."""

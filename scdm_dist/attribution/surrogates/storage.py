@@ -7,9 +7,9 @@ import safetensors
 import safetensors.torch
 import torch
 
-from scdm_dist.attribution.additive import AdditiveSurrogate
-from scdm_dist.attribution.basis import Basis, PowerBasis, SplineBasis
-from scdm_dist.attribution.graph import Edges
+from scdm_dist.attribution.surrogates.additive import AdditiveSurrogate
+from scdm_dist.attribution.surrogates.basis import Basis, PowerBasis, SplineBasis
+from scdm_dist.attribution.surrogates.graph import Edges
 from scdm_dist.errors import InputError
 from scdm_dist.files import atomic_path
 

@@ -8,12 +8,12 @@ import pandas as pd
 import psutil
 import torch
 
-from scdm_dist.attribution.additive import Surrogate
 from scdm_dist.attribution.effects import Labels
-from scdm_dist.attribution.explainer import Job
-from scdm_dist.attribution.model import Probed, first_weight
+from scdm_dist.attribution.jobs.explainer import Job
+from scdm_dist.attribution.jobs.settings import AttributionSettings
+from scdm_dist.attribution.models.probed import Probed, first_weight
 from scdm_dist.attribution.names import in_graph_order, position_of
-from scdm_dist.attribution.settings import AttributionSettings
+from scdm_dist.attribution.surrogates.additive import Surrogate
 from scdm_dist.data.wording import listing
 from scdm_dist.errors import InputError
 

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from scdm_dist.attribution.additive import AdditiveSurrogate
-from scdm_dist.attribution.model import Probed, moved_to
-from scdm_dist.attribution.path import Mechanisms, Paths, integrate, quadrature
-from scdm_dist.attribution.predictor import PredictorSurrogate
-from scdm_dist.attribution.settings import AttributionSettings
-from scdm_dist.attribution.sparse import EdgeMechanisms
-from scdm_dist.attribution.traced import TracedMechanisms
+from scdm_dist.attribution.integral.autograd_jacobian import TracedMechanisms
+from scdm_dist.attribution.integral.edge_jacobian import EdgeMechanisms
+from scdm_dist.attribution.integral.path import Mechanisms, Paths, integrate, quadrature
+from scdm_dist.attribution.jobs.settings import AttributionSettings
+from scdm_dist.attribution.models.probed import Probed, moved_to
+from scdm_dist.attribution.surrogates.additive import AdditiveSurrogate
+from scdm_dist.attribution.surrogates.predictor import PredictorSurrogate
 from scdm_dist.errors import InputError
 from scdm_dist.execution.pool import Worker
 from scdm_dist.files import Arrays

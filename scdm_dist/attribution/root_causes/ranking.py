@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from scdm_dist.attribution import incident
 from scdm_dist.attribution.names import position_of
-from scdm_dist.attribution.replay import Replay
+from scdm_dist.attribution.root_causes import incident
+from scdm_dist.attribution.root_causes.replay import Replay
 from scdm_dist.data.preparation import Preparation
 from scdm_dist.data.wording import listing
 from scdm_dist.discovery.predictor import Forecaster

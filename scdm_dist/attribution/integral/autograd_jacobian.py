@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from scdm_dist.attribution.path import Jacobian, Paths
+from scdm_dist.attribution.integral.path import Jacobian, Paths
 from scdm_dist.errors import InputError
 
 Function = Callable[[Tensor], Tensor]

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from scdm_dist.attribution.additive import AdditiveSurrogate, moments
-from scdm_dist.attribution.basis import SplineBasis, bends
-from scdm_dist.attribution.graph import Edges
+from scdm_dist.attribution.surrogates.additive import AdditiveSurrogate, moments
+from scdm_dist.attribution.surrogates.basis import SplineBasis, bends
+from scdm_dist.attribution.surrogates.graph import Edges
 from scdm_dist.data.panel import row_positions
 from scdm_dist.errors import InputError
 from scdm_dist.execution.pool import Worker

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from scdm_dist.attribution.closed_form import Terms
-from scdm_dist.attribution.graph import Edges
+from scdm_dist.attribution.surrogates.closed_form import Terms
+from scdm_dist.attribution.surrogates.graph import Edges
 from scdm_dist.errors import InputError
 
 LONGEST_LAG = 1000

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
 
-from scdm_dist.attribution.exported import ExportedModel
+from scdm_dist.attribution.models.exported import ExportedModel
 from scdm_dist.errors import InputError
 
 

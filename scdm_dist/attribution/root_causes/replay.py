@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from scdm_dist.attribution.path import quadrature
+from scdm_dist.attribution.integral.path import quadrature
 from scdm_dist.discovery.predictor import Forecaster
 
 PATH_POINTS = 8

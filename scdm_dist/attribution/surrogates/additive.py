@@ -9,9 +9,9 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from scdm_dist.attribution.basis import Basis, PowerBasis
-from scdm_dist.attribution.graph import Edges, as_array, levels, static_edges
-from scdm_dist.attribution.names import adjacency_names, feature_rows
+from scdm_dist.attribution.names import adjacency_names, as_array, feature_rows
+from scdm_dist.attribution.surrogates.basis import Basis, PowerBasis
+from scdm_dist.attribution.surrogates.graph import Edges, levels, static_edges
 from scdm_dist.errors import InputError
 
 
@@ -92,7 +92,7 @@ class AdditiveSurrogate(Surrogate):
 
     def save(self, path: str | Path) -> None:
         """Write one safetensors file, which `load_surrogate` reads."""
-        from scdm_dist.attribution.storage import save_surrogate
+        from scdm_dist.attribution.surrogates.storage import save_surrogate
 
         save_surrogate(self, Path(path))
 

@@ -1,0 +1,1 @@
+"""The path integral, and the products with a surrogate's Jacobian that it needs."""

@@ -1,0 +1,1 @@
+"""From a request to blocks of effects: checks, chunks, streaming and resuming."""
