@@ -8,7 +8,7 @@ import pandas as pd
 
 from benchmarks.measure import GB, in_fresh_process, machine, parser, print_table, timed, verdict
 from scdm_dist.config import Config
-from scdm_dist.data.prepare import prepare
+from scdm_dist.data.preparation.fit import prepare
 from scdm_dist.data.read import read
 
 TIME_TARGET, MEMORY_TARGET = 5, 3

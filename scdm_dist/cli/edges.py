@@ -21,8 +21,8 @@ from scdm_dist.cli import common
 )
 def command(run_folder: Path, out: Path | None, **rule: Any) -> None:
     """Print or export the graph of a run."""
-    from scdm_dist.data.tables import write_table
     from scdm_dist.results.storage import load
+    from scdm_dist.results.tables import write_table
 
     run = load(run_folder)
     if out:

@@ -19,8 +19,8 @@ from scdm_dist.errors import InputError
 @common.device_option
 def command(run_folder: Path, data: tuple[str, ...], out: Path | None, device: str | None) -> None:
     """Forecast each row of DATA from the rows before it."""
-    from scdm_dist.data.tables import write_table
     from scdm_dist.results.storage import load
+    from scdm_dist.results.tables import write_table
 
     if out and out.resolve() in (Path(name).resolve() for name in data):
         raise InputError(f"{out} is the data itself. Choose another --out.")

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from scdm_dist.config.data import DataSettings
+from scdm_dist.data.formats.formulas import unguard
 from scdm_dist.data.formats.locations import NUMPY, PARQUET, Location, blaming, locate
 from scdm_dist.data.layout.numerals import is_blank, is_number
 from scdm_dist.data.read import open_content
-from scdm_dist.data.tables import unguard
 from scdm_dist.data.wording import listing
 from scdm_dist.errors import InputError
 

@@ -13,7 +13,7 @@ from scdm_dist.config.data import DataSettings
 from scdm_dist.data.formats.containers import from_arrays, read_numpy, read_parquet, read_parquet_parts
 from scdm_dist.data.formats.delimited import read_delimited
 from scdm_dist.data.formats.locations import HDF5, NUMPY, PARQUET, Location, blaming, locate
-from scdm_dist.data.layout.frames import from_frame
+from scdm_dist.data.layout.table import from_frame
 from scdm_dist.data.series import Series, join
 from scdm_dist.errors import InputError
 

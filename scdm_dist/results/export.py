@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from scdm_dist.data.tables import write_table
 from scdm_dist.errors import InputError
 from scdm_dist.files import atomic_path
+from scdm_dist.results.tables import write_table
 
 if TYPE_CHECKING:
     import networkx

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from scdm_dist.config import Config
-from scdm_dist.data.prepare import prepare
+from scdm_dist.data.preparation.fit import prepare
 from scdm_dist.data.read import read
 
 CHAIN_EDGES = {("x0", "x1"), ("x1", "x2")}

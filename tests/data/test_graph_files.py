@@ -6,10 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from scdm_dist.data.formats.formulas import guard, unguard
 from scdm_dist.data.graphs import read_edges, read_graph_file
 from scdm_dist.data.read import read
-from scdm_dist.data.tables import guard, unguard, write_table
 from scdm_dist.errors import InputError
+from scdm_dist.results.tables import write_table
 from tests.data.systems import chain
 
 NAMES = ["=1+1", "<script>", "a/b", "température", "007", "NA", "-5", "'@x", 'say "a,b"']

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import scdm_dist as sd
-from scdm_dist.data import prepare as preparing
+from scdm_dist.data.preparation import fit as preparing
 from tests.data.systems import (
     autoregressions,
     chain,

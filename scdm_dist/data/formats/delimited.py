@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 
 from scdm_dist.config.data import DataSettings
+from scdm_dist.data.formats.formulas import unguard
 from scdm_dist.data.formats.locations import Location
 from scdm_dist.data.layout.numerals import decimal_mark, is_blank, is_number
 from scdm_dist.data.layout.roles import is_label_name
-from scdm_dist.data.tables import unguard
 from scdm_dist.data.wording import count, listing
 from scdm_dist.errors import InputError
 

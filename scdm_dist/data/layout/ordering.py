@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from scdm_dist.data.clock import as_numbers, lattice_phase, usual_step
 from scdm_dist.data.limits import check_memory
+from scdm_dist.data.timeline.clock import as_numbers, lattice_phase, usual_step
 from scdm_dist.data.wording import count, duration
 from scdm_dist.errors import InputError
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from scdm_dist.config.data import DataSettings
-from scdm_dist.data.layout.stamps import holds_dates, holds_times_of_day
+from scdm_dist.data.timeline.stamps import holds_dates, holds_times_of_day
 from scdm_dist.data.wording import listing
 from scdm_dist.errors import InputError
 

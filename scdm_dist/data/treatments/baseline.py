@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from scdm_dist.config.data import DataSettings
-from scdm_dist.data.clock import Clock
-from scdm_dist.data.grid import Grid
+from scdm_dist.data.timeline.clock import Clock
+from scdm_dist.data.timeline.grid import Grid
 from scdm_dist.data.treatments.block import Block, Groups, ratio
 from scdm_dist.data.treatments.cycles import Cycle
 from scdm_dist.data.treatments.periods import find_cycles

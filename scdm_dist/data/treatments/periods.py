@@ -6,8 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from scdm_dist.data.clock import DAY, MONTH, Clock
-from scdm_dist.data.grid import Grid
+from scdm_dist.data.timeline.clock import DAY, MONTH, Clock
+from scdm_dist.data.timeline.grid import Grid
 from scdm_dist.data.treatments.block import Block, ratio
 from scdm_dist.data.treatments.cycles import FEWEST_REPEATS, Cycle, Folding
 

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from scdm_dist.data.clock import Clock, choose_clock
-from scdm_dist.data.columns import Columns
-from scdm_dist.data.grid import Grid, make_grid
+from scdm_dist.data.preparation.columns import Columns
 from scdm_dist.data.read import read
 from scdm_dist.data.series import Series
+from scdm_dist.data.timeline.clock import Clock, choose_clock
+from scdm_dist.data.timeline.grid import Grid, make_grid
 from scdm_dist.data.treatments.baseline import Baseline, Sitting, Timing, expected, gain_so_far
 from scdm_dist.data.treatments.cycles import Cycle
 from scdm_dist.data.treatments.outages import find_outages

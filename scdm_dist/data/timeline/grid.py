@@ -6,8 +6,8 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from scdm_dist.data.clock import SECOND, Clock, lattice_phase
 from scdm_dist.data.series import Series
+from scdm_dist.data.timeline.clock import SECOND, Clock, lattice_phase
 from scdm_dist.data.wording import count
 
 _LONGEST_FILLED_GAP = 128

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from scdm_dist.config.data import DataSettings
+from scdm_dist.data.formats.formulas import unguard
 from scdm_dist.data.layout.numerals import to_numbers
 from scdm_dist.data.layout.ordering import in_time_order, pivot, restarts, steps_in
 from scdm_dist.data.layout.roles import find_keys, find_time, is_label_name, text_columns
-from scdm_dist.data.layout.stamps import holds_dates, joined, localise, parse_times
 from scdm_dist.data.series import Series
-from scdm_dist.data.tables import unguard
+from scdm_dist.data.timeline.stamps import holds_dates, joined, localise, parse_times
 from scdm_dist.data.wording import count, left_out, listing
 from scdm_dist.errors import InputError
 

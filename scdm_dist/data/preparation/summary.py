@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from scdm_dist.data.clock import Clock
-from scdm_dist.data.columns import Columns
-from scdm_dist.data.grid import Grid
+from scdm_dist.data.preparation.columns import Columns
+from scdm_dist.data.timeline.clock import Clock
+from scdm_dist.data.timeline.grid import Grid
 from scdm_dist.data.treatments.baseline import Baseline, Timing
 from scdm_dist.data.wording import count, listing
 

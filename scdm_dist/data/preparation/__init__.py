@@ -1,0 +1,5 @@
+"""From series as read to a `Panel`, and the record that repeats and undoes this on new data."""
+
+from scdm_dist.data.preparation.record import Aligned, Preparation, fingerprint
+
+__all__ = ["Aligned", "Preparation", "fingerprint"]
