@@ -15,11 +15,24 @@ READOUTS = ("structural", "source_isolated", "risk_gap")
 WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
+class LocalPath(click.Path):
+    """`Path` would take s3://bucket for a folder called `s3:`."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if "://" in str(value):
+            self.fail("give a path, not a URL. `scdm submit` can copy a job's results to a URL.", param, ctx)
+        return super().convert(Path(value).expanduser(), param, ctx)
+
+
+FILE = LocalPath(dir_okay=False, path_type=Path)
+FOLDER = LocalPath(file_okay=False, path_type=Path)
+
+
 def _together(*options: Decorator) -> Decorator:
     return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
-run_argument = click.argument("run_folder", metavar="RUN", type=click.Path(path_type=Path))
+run_argument = click.argument("run_folder", metavar="RUN", type=LocalPath(path_type=Path))
 data_argument = click.argument("data", nargs=-1, required=True)
 quiet_option = click.option("--quiet", "-q", is_flag=True, help="Show no summary or progress.")
 device_option = click.option("--device", metavar="cpu|cuda", help="[default: a GPU if there is one]")

@@ -7,14 +7,14 @@ import click
 from scdm_dist.cli import common
 from scdm_dist.errors import InputError
 
-FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+TABLE = common.LocalPath(exists=True, dir_okay=False, path_type=Path)
 
 
 @click.command("report")
 @common.run_argument
-@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="[default: RUN/report.html]")
-@click.option("--attributions", type=FILE, help="From `scdm attribute`.  [default: RUN's own, if any]")
-@click.option("--root-causes", type=FILE, help="From `scdm root-cause`.  [default: RUN's own, if any]")
+@click.option("--out", type=common.FILE, help="[default: RUN/report.html]")
+@click.option("--attributions", type=TABLE, help="From `scdm attribute`.  [default: RUN's own, if any]")
+@click.option("--root-causes", type=TABLE, help="From `scdm root-cause`.  [default: RUN's own, if any]")
 def command(run_folder: Path, out: Path | None, attributions: Path | None, root_causes: Path | None) -> None:
     """Write a run's report as one self-contained HTML file, and print its path."""
     if out and out.suffix.lower() not in (".html", ".htm"):
