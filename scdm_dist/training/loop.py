@@ -62,7 +62,8 @@ def _train(workspace: Workspace, predictor: str, plan: Plan, state: Arrays, path
             save_arrays(path, server.call("checkpoint"))
             # However large the state, saving takes at most a twentieth of the time.
             save_at = now + workspace.checkpoint_seconds * max(1, time.monotonic() - now)
-        if sum(pool.map(work, split(plan, step, rows, pool.size))):
+        shares = math.ceil(len(rows) / plan.tasks_per_share) if plan.tasks_per_share else pool.size
+        if sum(pool.map(work, split(plan, step, rows, shares))):
             workspace.emit(Recovered("memory"))
         workspace.emit(StageAdvanced("train", step + 1))
     result: Arrays = server.call("result")

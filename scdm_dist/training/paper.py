@@ -27,9 +27,10 @@ __all__ = ["TRAIN_SHARE", "check", "discover", "forecaster", "readout"]
 
 STEPS, TASKS, INNER_STEPS, LARGE = 1500, 32, 3, 1000
 MOST_TARGETS_FOR_STATES = 128
-# Sums round differently on different numbers of workers, and in float32 the kinks of ReLU and L1 turn
-# that into visibly different gates. Small systems can afford float64, which keeps it out of sight.
-MOST_INPUTS_IN_FLOAT64 = 128
+# The kinks of ReLU and L1 turn float32's rounding into visibly different gates. Small systems can afford
+# float64. Larger ones fix the order of their sums instead, by shares that ignore the number of workers.
+# That loses little, since every share repeats the episode's first-layer products.
+MOST_INPUTS_IN_FLOAT64, TASKS_PER_SHARE = 128, 128
 
 
 def check(panel: Panel, config: Config) -> None:
@@ -54,10 +55,11 @@ def discover(panel: Panel, config: Config, workspace: Workspace) -> Findings:
     held_out = np.random.default_rng([config.seed, 4]).permutation(len(gates)) < config.held_out_targets
     model = Model(problem, shared, gates, panel.targets, validation.spread(most_episodes))
 
-    plan = _plan(config, panel.targets[~held_out])
+    small = problem.network.inputs <= MOST_INPUTS_IN_FLOAT64
+    precision, tasks_per_share = (np.float64, None) if small else (np.float32, TASKS_PER_SHARE)
+    plan = _plan(config, panel.targets[~held_out], tasks_per_share)
     pooled = config.objective == "pooled"
     workspace.pool.share("paper", PaperPredictor(problem, train, model.validation, config.seed, pooled))
-    precision = np.float64 if problem.network.inputs <= MOST_INPUTS_IN_FLOAT64 else np.float32
     initial = (
         shared.astype(precision, copy=False),
         (gates[~held_out] if held_out.any() else gates).astype(precision, copy=False),
@@ -136,7 +138,7 @@ def _start(panel: Panel, config: Config, lag: int) -> tuple[Problem, np.ndarray,
     return problem, shared, gates if config.learn_gates else np.sign(gates)
 
 
-def _plan(config: Config, targets: np.ndarray) -> Plan:
+def _plan(config: Config, targets: np.ndarray, tasks_per_share: int | None) -> Plan:
     return Plan(
         targets,
         config.seed,
@@ -151,6 +153,7 @@ def _plan(config: Config, targets: np.ndarray) -> Plan:
         patience=config.patience,
         validation_targets=128,
         episodes_per_step=config.episodes_per_step,
+        tasks_per_share=tasks_per_share,
     )
 
 

@@ -32,6 +32,9 @@ class Plan:
     """Validate on a fixed sample of at most this many targets. None takes all."""
     episodes_per_step: int = 1
     """Episodes whose gradients a worker averages between one pull and one push."""
+    tasks_per_share: int | None = None
+    """Cut each step into shares of at most this many tasks, so that its sums round alike on any number of
+    workers. None gives each worker one share."""
 
 
 class Trained(NamedTuple):

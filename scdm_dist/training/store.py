@@ -102,7 +102,8 @@ class ParameterStore:
         rows = np.concatenate([rows for rows, _ in pushed])
         losses, shared_sums, gate_sums = zip(*(sums.open(self.device) for _, sums in pushed), strict=True)
         shared, gates = reduce(torch.add, shared_sums), torch.cat(gate_sums)
-        norm = (shared.dot(shared) + gates.view(-1).dot(gates.view(-1))).sqrt() / len(rows)
+        # Unlike `dot` and `sum`, `norm` adds up in the same order on any number of threads.
+        norm = torch.hypot(shared.norm(), gates.norm()) / len(rows)
         scale = (plan.clip_norm / (norm + 1e-6)).clamp_(max=1) / len(rows)
         # An overflowed episode counts as a zero gradient instead of spoiling every parameter.
         torch.mul(shared, scale, out=self._shared_gradient).nan_to_num_(0, 0, 0)

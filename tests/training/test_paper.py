@@ -118,6 +118,13 @@ def test_the_split_into_shares_does_not_show_after_many_steps(monkeypatch):
     np.testing.assert_allclose(quick_fit(steps=150).scores(), whole, rtol=0, atol=1e-7)
 
 
+def test_large_systems_train_to_the_same_bits_on_any_number_of_workers(monkeypatch):
+    values = np.random.default_rng(0).standard_normal((300, 130))
+    alone = quick_fit(values, tasks_per_step="all", steps=10).history.train_loss
+    monkeypatch.setattr(LocalPool, "size", 3)
+    np.testing.assert_array_equal(quick_fit(values, tasks_per_step="all", steps=10).history.train_loss, alone)
+
+
 def test_no_tensor_is_made_on_the_default_device():
     expected = quick_fit(latents=1, held_out_targets=1, readout="risk_gap", device="cpu")
     with torch.device("meta"):
