@@ -1,5 +1,6 @@
 """`sd.check_graph`: evidence for a graph when there is no true one to compare it with."""
 
+import math
 from itertools import pairwise
 from typing import Any
 
@@ -11,15 +12,16 @@ from scdm_dist.data.preparation import Aligned, fingerprint
 from scdm_dist.data.priors import read_coordinates
 from scdm_dist.data.read import read
 from scdm_dist.data.series import Series
+from scdm_dist.errors import InputError
 from scdm_dist.evaluation.checks import GraphChecks
-from scdm_dist.evaluation.controls import distance_matched_graph, parents_of, random_graph
+from scdm_dist.evaluation.controls import Parents, distance_matched_graph, parents_of, random_graph
 from scdm_dist.evaluation.forecasting import EARLIER_SHARE, RidgeForecast, is_earlier
 from scdm_dist.evaluation.locality import Places, distance_table
 from scdm_dist.results.run import Run
 
 ALREADY_DONE: dict[str, Any] = {
     **dict.fromkeys(("outages", "offsets", "trends", "cycles", "duplicates"), False),
-    **dict.fromkeys(("resample", "first_variables"), None),
+    **dict.fromkeys(("resample", "first_variables", "covariate_files"), None),
 }
 """Settings that keep prepared values from being treated a second time."""
 
@@ -32,6 +34,7 @@ def check_graph(
     top_k: int | None = None,
     readout: str | None = None,
     refit: bool | None = None,
+    most_targets: int = 256,
     seed: int = 0,
     **where: Any,
 ) -> GraphChecks:
@@ -43,30 +46,29 @@ def check_graph(
             distances as many top edges as there are variables.
         refit: Find the graph again from the earlier rows alone, since one that was chosen on the later rows
             would be flattered by them. By default, whenever the run has learned from `data`'s later rows.
-        seed: Fixes the random graph and the random pairs.
+        most_targets: A refit seeks the parents of at most this many random targets, among all variables.
+            Their forecasts are then the ones checked, with their share of `top_k`.
+        seed: Fixes those targets, the random graph and the random pairs.
         where: For the refit: `workers`, `address`, `device` and `progress`, as in `fit`.
     """
+    if most_targets < 1:
+        raise InputError(f"most_targets must be at least 1, not {most_targets}.")
     preparation, rng = run.preparation, np.random.default_rng(seed)
-    series = read(data, **preparation.reading)
+    beside = run.config.model_dump(include={"covariates", "covariate_files"})
+    series = read(data, **preparation.reading | beside)
     aligned = preparation.apply(series)
     located = preparation.coordinates if coordinates is None else read_coordinates(coordinates, run.names)
     places = None if located is None else Places(located)
     forecast = RidgeForecast(aligned.values, aligned.bounds, run.lag)
     strongest = run.ranked(readout, len(run.names) if top_k is None else top_k)
 
-    refit = _has_seen_later_rows(run, series) if refit is None else refit
-    edges = (_refit(run, aligned, where) if refit else run).edges(top_k=top_k, readout=readout)
-    parents = parents_of(_numbered(edges, run), len(run.names))
-    varies = ~(preparation.constant | preparation.columns.copied)
-    usable = np.flatnonzero(varies & ~np.isin(run.names, run.config.covariates))
-    graphs = {
-        "discovered": parents,
-        "self_only": [sources[:0] for sources in parents],
-        "random": random_graph(parents, usable, rng),
-    }
-    if places:
-        graphs["distance_matched"] = distance_matched_graph(parents, usable, places)
-    targets = np.flatnonzero(np.isfinite(run.findings.target_facts["noise"]))
+    targets = fitted = np.flatnonzero(np.isfinite(run.findings.target_facts["noise"]))
+    refit = _has_seen_later_rows(run, series, aligned) if refit is None else refit
+    if refit and len(fitted) > most_targets:
+        targets = np.sort(rng.choice(fitted, most_targets, replace=False))
+        top_k = top_k and math.ceil(top_k * len(targets) / len(fitted))
+    edges = (_refit(run, aligned, targets, where) if refit else run).edges(top_k=top_k, readout=readout)
+    graphs = _with_controls(parents_of(_numbered(edges, run), len(run.names)), run, places, rng)
     rows = {
         name: (sum(map(len, graph)), *forecast.errors(graph, targets, aligned.scale))
         for name, graph in graphs.items()
@@ -79,6 +81,8 @@ def check_graph(
         if refit
         else "The discovered graph is the run's own. The check is fair if the run never saw the later rows.",
     ]
+    if len(targets) < len(fitted):
+        notes.append(f"Edges and errors are those of {len(targets):,} random targets of {len(fitted):,}.")
     if edges.empty:
         notes.append("It has no edges, so all graphs are the same. top_k checks the strongest pairs instead.")
     if not places:
@@ -90,20 +94,46 @@ def check_graph(
     )
 
 
-def _has_seen_later_rows(run: Run, series: Series) -> bool:
+def _has_seen_later_rows(run: Run, series: Series, aligned: Aligned) -> bool:
+    """By their dates where both have some, and else by how the sequences begin."""
+    preparation = run.preparation
+    first, last = preparation.timing.spans.T
+    if preparation.clock.dated and isinstance(aligned.index, pd.DatetimeIndex) and (first < last).all():
+        later = np.sort(preparation.clock.measure(aligned.index[~is_earlier(aligned.bounds)]))
+        return bool((np.searchsorted(later, first) < np.searchsorted(later, last, "right")).any())
     if run.config.preset == "paper":
         return False
     values = series.select(run.names) if series.named else series.values
     starts = {fingerprint(values[start:stop]) for start, stop in pairwise(series.bounds)}
-    return not starts.isdisjoint(run.preparation.fingerprints)
+    return not starts.isdisjoint(preparation.fingerprints)
 
 
-def _refit(run: Run, aligned: Aligned, where: dict[str, Any]) -> Run:
+def _refit(run: Run, aligned: Aligned, targets: np.ndarray, where: dict[str, Any]) -> Run:
     earlier = is_earlier(aligned.bounds)
     bounds = np.unique(np.concatenate([[0], np.cumsum(earlier)])[aligned.bounds])
     series = Series(aligned.names, aligned.values[earlier], bounds)
-    located = run.preparation.coordinates  # the file that it came from may be gone
-    return fit(series, run.lag, config=run.config, coordinates=located, **ALREADY_DONE, **where)
+    settings = ALREADY_DONE | {
+        "targets": [aligned.names[target] for target in targets],
+        "coordinates": run.preparation.coordinates,  # the file that it came from may be gone
+    }
+    if run.config.preset == "screened":
+        settings["steps"] = 0  # the screen finds the edges, and the forecasts here are the ridge's
+    return fit(series, run.lag, config=run.config, **settings, **where)
+
+
+def _with_controls(
+    parents: Parents, run: Run, places: Places | None, rng: np.random.Generator
+) -> dict[str, Parents]:
+    varies = ~(run.preparation.constant | run.preparation.columns.copied)
+    usable = np.flatnonzero(varies & ~np.isin(run.names, run.config.covariates))
+    graphs = {
+        "discovered": parents,
+        "self_only": [sources[:0] for sources in parents],
+        "random": random_graph(parents, usable, rng),
+    }
+    if places:
+        graphs["distance_matched"] = distance_matched_graph(parents, usable, places)
+    return graphs
 
 
 def _numbered(edges: pd.DataFrame, run: Run) -> np.ndarray:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 from dataclasses import replace
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from scdm_dist.errors import InputError
-from scdm_dist.evaluation.graphs import Pairs, as_names, read_scores, read_truth, table_pairs
-from scdm_dist.evaluation.metrics import Ranking, strongest
+from scdm_dist.evaluation.graphs import Pairs, as_names, matrix_names, opened_graph, read_scores, read_truth
+from scdm_dist.evaluation.metrics import Ranking
 from scdm_dist.evaluation.scoring import Evaluation, align, judge, rank
 
 if TYPE_CHECKING:
@@ -39,8 +40,10 @@ def evaluate(
     """
     if sum(choice is not None for choice in (top_k, threshold, validation)) > 1:
         raise InputError("Give at most one of top_k, threshold and validation.")
-    if top_k is not None and top_k < 0:
-        raise InputError(f"top_k must be at least 0, not {top_k}.")
+    if top_k is not None and not (isinstance(top_k, Integral) and top_k >= 0):
+        raise InputError(f"top_k is a number of edges, not {top_k!r}.")
+    if threshold is not None and math.isnan(threshold):
+        raise InputError("threshold must be a number, not NaN.")
     if validation is not None:
         threshold = choose_threshold(*validation, readout=readout, hidden=hidden)
     run = _opened(run)
@@ -49,14 +52,14 @@ def evaluate(
     if threshold is not None:
         selected = ranking.is_edge[ranking.scores >= threshold]
     elif top_k is not None:
-        selected = ranking.is_edge[strongest(ranking.scores, top_k)]
+        selected = ranking.top(top_k)
     elif _is_run(run):
-        edges = table_pairs(run.edges(readout=readout))
+        edges = read_scores(run.edges(readout=readout), None)
         selected = edges.renumbered(observed.source_names, observed.target_names).among(observed)
     elif np.isin(ranking.scores, (0, 1)).all():  # already a graph
         selected = ranking.is_edge[ranking.scores == 1]
     else:
-        selected = ranking.is_edge[strongest(ranking.scores, ranking.edges)]
+        selected = ranking.top(ranking.edges)
     result = judge(ranking, selected)
 
     if not (_is_run(run) and run.findings.latents and len(driven.sources)):
@@ -79,12 +82,13 @@ def _compare(
     run: Any, truth: Any, readout: str | None, hidden: Collection[str]
 ) -> tuple[Ranking, Pairs, Pairs]:
     """The ranking of observed pairs, the true edges among them, and those from hidden drivers."""
+    truth = opened_graph(truth)
     if _is_run(run):
         scores = _scored_pairs(run, readout)
     elif readout is not None:
         raise InputError("Only a run has readouts.")
     else:
-        scores = read_scores(run)
+        scores = read_scores(opened_graph(run), matrix_names(truth))
     edges, marked = read_truth(truth, scores.source_names if scores.complete else None)
     withheld = marked.union(as_names([hidden] if isinstance(hidden, str) else hidden), sort=False)
     observed = align(scores, edges, withheld)

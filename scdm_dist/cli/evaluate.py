@@ -26,6 +26,9 @@ from scdm_dist.errors import InputError
     default=None,
     help="Find the graph again on the earlier rows.  [default: if the run saw the later ones]",
 )
+@click.option(
+    "--most-targets", default=256, show_default=True, metavar="N", help="Refit a sample of at most N targets."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @common.placement_options
 @common.quiet_option

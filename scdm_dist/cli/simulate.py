@@ -11,7 +11,7 @@ from scdm_dist.errors import InputError
 
 @click.command("simulate")
 @click.argument("name")
-@click.option("--out", required=True, type=click.Path(file_okay=False, path_type=Path), help="A folder.")
+@click.option("--out", required=True, type=common.FOLDER, help="A folder.")
 @click.option("--variables", type=int, help="[default: the system's]")
 @click.option("--length", type=int, help="Time steps in each sequence.  [default: the system's]")
 @click.option("--sequences", type=int, default=1, show_default=True)

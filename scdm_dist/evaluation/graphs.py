@@ -13,6 +13,8 @@ from scdm_dist.data.wording import listing
 from scdm_dist.errors import InputError
 
 ENDS = ["source", "target"]
+EDGE_MARKS = ["weight", "score", "value", "edge", "label", "0"]
+"""Columns in which a 0 says that a listed pair is no edge. `DataFrame.stack` calls its column 0."""
 
 
 @dataclass(frozen=True)
@@ -42,25 +44,34 @@ class Pairs:
         return np.isin(self.sources * width + self.targets, other.sources * width + other.targets)
 
 
-def read_scores(scores: Any) -> Pairs:
-    """From a matrix, or a table of `source`, `target` and perhaps `score`. NaN and -inf mean no score."""
-    scores = read_graph_file(scores) if isinstance(scores, str | Path) else scores
-    if is_edge_table(scores):
-        return table_pairs(scores)
-    source_names, target_names, matrix = _matrix(scores, None)
+def opened_graph(graph: Any) -> Any:
+    return read_graph_file(graph) if isinstance(graph, str | Path) else graph
+
+
+def read_scores(scores: Any, names: pd.Index | None) -> Pairs:
+    """From a matrix, or a table of `source`, `target` and perhaps `score` or `weight`.
+
+    NaN and -inf mean no score. A matrix without labels follows the order of `names`.
+    """
+    if _is_edge_table(scores):
+        if "score" in scores:
+            return _table_pairs(scores, _numbers(scores["score"]))
+        weights = np.abs(_numbers(scores["weight"])) if "weight" in scores else np.ones(len(scores))
+        return _table_pairs(scores, weights)
+    source_names, target_names, matrix = _matrix(scores, names)
     sources, targets = np.nonzero(matrix > -np.inf)
     return Pairs(source_names, target_names, sources, targets, matrix[sources, targets], True)
 
 
 def read_truth(truth: Any, names: pd.Index | None) -> tuple[Pairs, pd.Index]:
     """The true edges, and the hidden drivers: extra source rows, or sources marked in a column `hidden`."""
-    truth = read_graph_file(truth) if isinstance(truth, str | Path) else truth
-    if is_edge_table(truth):
+    if _is_edge_table(truth):
         marked = truth["source"][truth["hidden"].eq(True)] if "hidden" in truth else []
-        return table_pairs(truth[ENDS]), as_names(marked).unique()
+        return _table_pairs(truth, np.where(_marks_no_edge(truth), np.nan, 1)), as_names(marked).unique()
     source_names, target_names, matrix = _matrix(truth, names)
     sources, targets = np.nonzero(matrix)
-    if np.isnan(matrix[sources, targets]).any():
+    empty = np.isnan(matrix[sources, targets])
+    if (source_names[sources[empty]] != target_names[targets[empty]]).any():
         raise InputError("The true graph has empty cells. Use 0 for no edge.")
     hidden = source_names.difference(target_names, sort=False)
     if names is not None:
@@ -70,18 +81,36 @@ def read_truth(truth: Any, names: pd.Index | None) -> tuple[Pairs, pd.Index]:
     return Pairs(source_names, target_names, sources, targets, np.ones(len(sources)), True), hidden
 
 
-def is_edge_table(graph: Any) -> bool:
+def matrix_names(graph: Any) -> pd.Index | None:
+    """The variables of a labelled matrix, in the order of its columns."""
+    if not isinstance(graph, pd.DataFrame) or _is_edge_table(graph):
+        return None
+    labels = _labels(graph)
+    return labels and labels[1]
+
+
+def as_names(labels: Collection[Any]) -> pd.Index:
+    return pd.Index([str(label) for label in labels], dtype=object)
+
+
+def _is_edge_table(graph: Any) -> bool:
     if not isinstance(graph, pd.DataFrame) or not set(ENDS) <= set(graph.columns):
         return False
     return not set(ENDS) <= set(graph.index)  # a matrix may have variables called source and target
 
 
-def table_pairs(table: pd.DataFrame) -> Pairs:
+def _marks_no_edge(table: pd.DataFrame) -> np.ndarray:
+    """bool [row]. Gold standards and stacked matrices list every pair, with 0 where there is no edge."""
+    return (
+        table.rename(columns=lambda name: str(name).lower()).filter(EDGE_MARKS).eq(0).any(axis=1).to_numpy()
+    )
+
+
+def _table_pairs(table: pd.DataFrame, values: np.ndarray) -> Pairs:
     """A pair listed more than once, as at several lags, keeps its highest value."""
     (sources, source_names), (targets, target_names) = (pd.factorize(table[end]) for end in ENDS)
     if (sources < 0).any() or (targets < 0).any():
         raise InputError("An edge has an empty source or target.")
-    values = _numbers(table["score"]) if "score" in table else np.ones(len(table))
     kept = np.flatnonzero(values > -np.inf)
     keys = pd.Index(sources * len(target_names) + targets)
     if keys.has_duplicates:
@@ -92,10 +121,6 @@ def table_pairs(table: pd.DataFrame) -> Pairs:
     )
 
 
-def as_names(labels: Collection[Any]) -> pd.Index:
-    return pd.Index([str(label) for label in labels], dtype=object)
-
-
 def _matrix(graph: Any, names: pd.Index | None) -> tuple[pd.Index, pd.Index, np.ndarray]:
     """Source names, target names and values. A matrix without labels follows the order of `names`."""
     matrix = _numbers(graph)
@@ -103,18 +128,26 @@ def _matrix(graph: Any, names: pd.Index | None) -> tuple[pd.Index, pd.Index, np.
         raise InputError(
             f"A graph must be a matrix [source, target] or an edge table, not shape {matrix.shape}."
         )
-    if isinstance(graph, pd.DataFrame) and not graph.columns.equals(pd.RangeIndex(matrix.shape[1])):
-        unlabelled_rows = isinstance(graph.index, pd.RangeIndex) and len(graph) == len(graph.columns)
-        source_names = as_names(graph.columns if unlabelled_rows else graph.index)
-        target_names = as_names(graph.columns)
-        if source_names.has_duplicates or target_names.has_duplicates:
+    if isinstance(graph, pd.DataFrame) and (labels := _labels(graph)):
+        if any(axis.has_duplicates for axis in labels):
             raise InputError("The graph names a variable twice.")
-        return source_names, target_names, matrix
+        return *labels, matrix
     names = as_names(range(matrix.shape[1])) if names is None else names
     spare = len(matrix) - len(names)
     if matrix.shape[1] != len(names) or spare < 0:
         raise InputError(f"A matrix of shape {matrix.shape} does not fit {len(names)} variables.")
     return names.append(as_names([f"hidden{i}" for i in range(spare)])), names, matrix
+
+
+def _labels(matrix: pd.DataFrame) -> tuple[pd.Index, pd.Index] | None:
+    """Source and target names, if it has any. An axis that is merely numbered takes the other's names."""
+    rows, columns = matrix.axes
+    bare_rows, bare_columns = (axis.equals(pd.RangeIndex(len(axis))) for axis in matrix.axes)
+    if bare_rows and bare_columns:
+        return None
+    if len(rows) == len(columns) and not rows.isin(columns).all():  # else the numbers are the names
+        rows, columns = columns if bare_rows else rows, rows if bare_columns else columns
+    return as_names(rows), as_names(columns)
 
 
 def _numbers(values: Any) -> np.ndarray:

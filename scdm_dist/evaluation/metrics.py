@@ -53,10 +53,10 @@ class Ranking:
         scores, edges_reached, pairs_reached, _ = self._at_each_edge
         return float(scores[np.argmax(edges_reached / (pairs_reached + self.edges))])
 
-
-def strongest(scores: np.ndarray, count: int) -> np.ndarray:
-    """Indices of the `count` highest scores. Among equal scores, earlier ones come first."""
-    if not 0 < count < len(scores):
-        return np.arange(min(count, len(scores)))
-    reached = np.flatnonzero(scores >= np.partition(scores, -count)[-count])
-    return reached[np.argsort(-scores[reached], kind="stable")[:count]]
+    def top(self, count: int) -> np.ndarray:
+        """`is_edge` of the `count` strongest pairs. Non-edges win ties, so that no order of names helps."""
+        if not 0 < count < len(self.scores):
+            return self.is_edge[:count]
+        reached = np.flatnonzero(self.scores >= np.partition(self.scores, -count)[-count])
+        is_edge = self.is_edge[reached]
+        return is_edge[np.lexsort((is_edge, -self.scores[reached]))[:count]]

@@ -75,6 +75,33 @@ def test_an_edge_that_only_the_later_rows_show_earns_no_credit():
     assert sd.check_graph(run, values[::-1]).forecast.loc["discovered", "edges"] == 1
 
 
+def test_dates_tell_whether_the_run_saw_the_later_rows():
+    series, _ = sd.simulate("var", variables=4, length=600)
+    series.index = pd.date_range("2024-01-01", periods=600, freq="h")
+    run = sd.fit(series[:500], lag=3, steps=0, progress=False)
+    assert "found again" in str(sd.check_graph(run, series[100:500], progress=False))
+    assert "run's own" in str(sd.check_graph(run, series))
+
+
+def test_a_refit_of_many_targets_takes_a_sample():
+    series, _ = sd.simulate("var", variables=12, length=600)
+    run = sd.fit(series, lag=3, steps=0, progress=False)
+    checks = sd.check_graph(run, series, most_targets=4, top_k=24, progress=False)
+    assert checks.forecast["edges"].tolist() == [8, 0, 8] and checks.forecast["rmse"].idxmin() == "discovered"
+    assert "4 random targets of 12" in str(checks)
+
+
+def test_covariates_in_files_of_their_own_are_read_again(tmp_path):
+    series, _ = sd.simulate("var", variables=5, length=300)
+    series[["x4"]].to_csv(tmp_path / "motion.csv", index=False)
+    settings = {"lag": 3, "steps": 0, "covariates": ["x4"], "progress": False}
+    apart = sd.fit(series.iloc[:, :4], covariate_files=tmp_path / "motion.csv", **settings)
+    pd.testing.assert_frame_equal(
+        sd.check_graph(apart, series.iloc[:, :4], progress=False).forecast,
+        sd.check_graph(sd.fit(series, **settings), series, progress=False).forecast,
+    )
+
+
 def test_a_damaged_file_is_named(tmp_path):
     assert load_checks(tmp_path) is None
     (tmp_path / "checks.json").write_text('{"version": 99}')

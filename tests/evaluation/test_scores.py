@@ -122,8 +122,34 @@ def test_seeds_are_summarised_by_a_t_interval():
         (EDGES.rename(columns={"source": "from"}), {}, "source and target"),
         ("absent.csv", {}, "absent.csv"),
         (TRUTH, {"top_k": 1, "threshold": 1}, "at most one"),
+        (TRUTH, {"top_k": 1.5}, "number of edges"),
+        (TRUTH, {"threshold": math.nan}, "not NaN"),
     ],
 )
 def test_bad_input_names_its_cause(truth, options, message):
     with pytest.raises(sd.InputError, match=message):
         sd.evaluate(SCORES, truth, **options)
+
+
+@settings(deadline=None, max_examples=40)
+@given(tied_scores, graphs, st.permutations(range(5)), st.permutations(range(5)))
+def test_no_measure_depends_on_the_order_of_rows_or_columns(scores, truth, rows, columns):
+    scores, truth = pd.DataFrame(scores), pd.DataFrame(truth)
+    for top_k in (None, 3):
+        expected = dict(sd.evaluate(scores, truth, top_k=top_k))
+        found = sd.evaluate(scores.iloc[rows, columns], truth.iloc[columns, rows], top_k=top_k)
+        assert dict(found) == pytest.approx(expected, nan_ok=True)
+
+
+def test_pairs_listed_with_a_zero_are_not_edges(tmp_path):
+    every_pair = TRUTH.rename_axis(index="source", columns="target").stack().reset_index()
+    every_pair.to_csv(tmp_path / "gold.tsv", sep="\t", header=False, index=False)
+    for truth in (every_pair, tmp_path / "gold.tsv", EDGES.assign(lag=0)):
+        assert sd.evaluate(SCORES, truth) == sd.evaluate(SCORES, TRUTH)
+
+
+def test_scores_may_lack_labels_or_a_header(tmp_path):
+    SCORES.stack().to_csv(tmp_path / "ranked.tsv", sep="\t", header=False)
+    no_diagonal = TRUTH.mask(np.eye(4, dtype=bool))
+    for scores in (SCORES.to_numpy(), SCORES.set_axis(range(4), axis=1), tmp_path / "ranked.tsv"):
+        assert sd.evaluate(scores, no_diagonal) == sd.evaluate(SCORES, TRUTH)
