@@ -16,12 +16,30 @@ from scdm_dist.errors import InputError
     type=click.Path(dir_okay=False, path_type=Path),
     help="A .csv, .tsv or .parquet file.  [default: CSV on stdout]",
 )
+@click.option(
+    "--covariate-files", multiple=True, metavar="PATTERN", help="The covariates of DATA, if they are apart."
+)
 @common.device_option
-def command(run_folder: Path, data: tuple[str, ...], out: Path | None, device: str | None) -> None:
+def command(
+    run_folder: Path,
+    data: tuple[str, ...],
+    out: Path | None,
+    covariate_files: tuple[str, ...],
+    device: str | None,
+) -> None:
     """Forecast each row of DATA from the rows before it."""
+    from scdm_dist.data.formats.locations import reads_from
+    from scdm_dist.data.read import read
     from scdm_dist.results.storage import load
-    from scdm_dist.results.tables import write_table
+    from scdm_dist.results.tables import table_format, write_table
 
-    if out and out.resolve() in (Path(name).resolve() for name in data):
-        raise InputError(f"{out} is the data itself. Choose another --out.")
-    write_table(load(run_folder).forecast(list(data), device), out, index=True)
+    if out:
+        table_format(out)
+        if any(reads_from(where, out) for where in (*data, *covariate_files)):
+            raise InputError(f"{out} is the data itself. Choose another --out.")
+    run = load(run_folder)
+    settings = run.preparation.reading
+    if covariate_files:
+        settings = settings | {"covariate_files": covariate_files, "covariates": run.config.covariates}
+    series = read(list(data), **settings)
+    write_table(run.forecast(series, device), out, index=True)

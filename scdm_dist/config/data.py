@@ -17,6 +17,11 @@ def _as_names(value: Any) -> Any:
     return tuple(map(str, value)) if hasattr(value, "__iter__") else (str(value),)
 
 
+def _as_paths(value: Any) -> Any:
+    paths = [value] if isinstance(value, str | os.PathLike) else value
+    return tuple(map(str, paths)) if isinstance(paths, list | tuple) else value
+
+
 def _as_table(value: Any) -> Any:
     """Paths stay paths. Tables in memory become plain columns, so that a run can save its settings."""
     if isinstance(value, os.PathLike):
@@ -73,7 +78,7 @@ class DataSettings(Settings):
     """Whether 01/02/2024 is the first of February."""
     timezone: str | None = None
     """The zone whose clock the stamps follow, such as Europe/Berlin."""
-    resample: str | None = None
+    resample: Annotated[str | None, Field(coerce_numbers_to_str=True)] = None
     """Average rows into steps of this length, such as 15min."""
 
     gaps: bool = True
@@ -93,6 +98,8 @@ class DataSettings(Settings):
     """Find the causes of these variables only."""
     covariates: Names = ()
     """Variables that every target is conditioned on, and that have no edges."""
+    covariate_files: Annotated[tuple[str, ...] | None, BeforeValidator(_as_paths)] = None
+    """A pattern or list of files, one per sequence and in the same order, that hold the `covariates`."""
     allowed: Table = None
     """The only edges that may exist: a table of source and target, or an adjacency matrix."""
     forbidden: Table = None

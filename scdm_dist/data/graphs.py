@@ -1,35 +1,23 @@
-"""Graphs and other side tables that users give, from files or from memory."""
+"""Graphs that users give, from files or from memory."""
 
-import io
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from scdm_dist.config.data import DataSettings
-from scdm_dist.data.formats.formulas import unguard
+from scdm_dist.data.formats.containers import read_parquet
 from scdm_dist.data.formats.locations import NUMPY, PARQUET, Location, blaming, locate
+from scdm_dist.data.formats.side_tables import SideTable
 from scdm_dist.data.layout.numerals import is_blank, is_number
-from scdm_dist.data.read import open_content
+from scdm_dist.data.layout.roles import is_footer
+from scdm_dist.data.series import require_distinct
 from scdm_dist.data.wording import listing
 from scdm_dist.errors import InputError
 
 _ENDS = (("source", "target"), ("from", "to"), ("cause", "effect"), ("src", "dst"), ("parent", "child"))
-
-
-def read_table(path: str | os.PathLike[str]) -> pd.DataFrame:
-    """A CSV or Parquet table whose names stay text. It undoes what `write_table` does for spreadsheets."""
-    location = locate(path)[0]
-    with blaming(location.name):
-        frame = open_content(location, DataSettings())[0]
-        if not isinstance(frame, pd.DataFrame):
-            return frame.to_frame()
-    for name, dtype in frame.dtypes.items():
-        if dtype.kind in "OSU":
-            frame[name] = frame[name].map(lambda cell: unguard(cell) if isinstance(cell, str) else cell)
-    return frame
+_FACTS = ("lag", "score", "weight", "hidden")
 
 
 def read_edges(graph: Any, names: Sequence[str] | None = None) -> pd.DataFrame:
@@ -69,8 +57,8 @@ def read_edges(graph: Any, names: Sequence[str] | None = None) -> pd.DataFrame:
 def read_graph_file(path: str | os.PathLike[str]) -> pd.DataFrame:
     """An edge table with `source` and `target`, or a whole matrix with any row labels as its index."""
     frame = _from_file(locate(path)[0])
-    if ends := _ends(frame.columns):
-        return frame.rename(columns=dict(zip(ends, ("source", "target"), strict=True)))
+    if _ends(frame.columns):
+        return _with_usual_names(frame)
     labelled = frame.shape[1] > 2 and frame.dtypes.iloc[0].kind in "OSU"
     return frame.set_index(frame.columns[0]).rename_axis(None) if labelled else frame
 
@@ -86,47 +74,50 @@ def _from_file(location: Location) -> pd.DataFrame:
                     raise InputError(f"There is no adjacency matrix A among {listing(loaded)}.")
                 labels = loaded["variable_names"].astype(str) if "variable_names" in loaded else None
                 return pd.DataFrame(loaded["A"], index=labels, columns=labels)
-        if location.suffix in PARQUET:
-            return open_content(location, DataSettings())[0]
-        return _from_text(location)
+        return read_parquet(location) if location.suffix in PARQUET else _from_text(SideTable(location))
 
 
-def _from_text(location: Location) -> pd.DataFrame:
-    """Every cell is read as text first, since names may look like numbers or like missing values."""
-    with io.TextIOWrapper(location.stream(), encoding="utf-8-sig") as stream:
-        text = stream.read()
-    separator = next((mark for mark in "\t;," if mark in text.lstrip().partition("\n")[0]), r"\s+")
-    cells = pd.read_csv(
-        io.StringIO(text), sep=separator, header=None, dtype=str, na_filter=False, skipinitialspace=True
-    )
-    head = [unguard(cell.strip()) for cell in cells.iloc[0]]
-    if not _ends(head):
-        if cells.shape[0] == cells.shape[1] and all(map(is_number, head)):
-            return cells.astype(float)
-        if cells.shape[1] <= 3 and cells.shape[0] - cells.shape[1] not in (0, 1) and head[0]:
-            head = ["source", "target", "weight"][: cells.shape[1]]
-            cells = pd.concat([cells.iloc[:1], cells])
-    frame = cells.iloc[1:].set_axis(head, axis=1).reset_index(drop=True)
-    labels = _ends(head) or (head[:1] if frame.shape[1] > frame.shape[0] or not head[0] else [])
-    for name in head:
-        column = frame[name].str.strip()
-        if name not in labels and all(is_number(cell) or is_blank(cell) for cell in column.unique()):
-            frame[name] = pd.to_numeric(
-                column.str.lower().replace({"true": "1", "false": "0"}), errors="coerce"
-            )
-        else:
-            frame[name] = column.map(unguard)
-    return frame
+def _from_text(table: SideTable) -> pd.DataFrame:
+    if (header := table.find_row(_ends)) is not None:
+        names = table.row(header)
+        require_distinct(filter(None, names))
+        source, target = map(names.index, _ends(names))
+        body = table.cells.iloc[header + 1 :]
+        sources, targets = body.iloc[:, source], body.iloc[:, target]
+        units_or_totals = (targets == "") & ((sources == "") | sources.map(is_footer))
+        return table.frame(body[~units_or_totals], names, text=(source, target))
+    first = table.find_row(_spans_the_table) or 0
+    head, rows, width = table.row(first), len(table.cells) - first, table.cells.shape[1]
+    if rows == width and all(map(is_number, head)):
+        return table.frame(table.cells[first:], range(width))
+    if width in (2, 3) and head[0]:
+        second_column = table.cells.iloc[first + 1 :, 1]
+        if rows - width not in (0, 1) or not all(is_number(cell) or is_blank(cell) for cell in second_column):
+            return table.frame(table.cells[first:], ["source", "target", "weight"][:width], text=(0, 1))
+    require_distinct(head)
+    matrix = table.frame(table.cells[first + 1 :], head, text=(0,) if not head[0] or width >= rows else ())
+    last = table.row(-1)[0]
+    return matrix.iloc[:-1] if is_footer(last) and last not in head else matrix
 
 
-def _ends(columns: Sequence[Any]) -> list[Any]:
+def _spans_the_table(row: list[str]) -> bool:
+    """Unlike a title, or a heading that is repeated over a group of columns."""
+    return all(row[1:2]) if len(row) <= 3 else all(row[1:]) and (len({*row[1:]}) > 1 or is_number(row[1]))
+
+
+def _ends(columns: Iterable[Any]) -> list[Any]:
     spelled = {str(column).lower(): column for column in columns}
     return next(([spelled[a], spelled[b]] for a, b in _ENDS if a in spelled and b in spelled), [])
 
 
+def _with_usual_names(edges: pd.DataFrame) -> pd.DataFrame:
+    facts = {name: word for name in edges if (word := str(name).lower()) in _FACTS and word not in edges}
+    return edges.rename(columns=facts | dict(zip(_ends(edges.columns), _ENDS[0], strict=True)))
+
+
 def _as_edges(frame: pd.DataFrame, names: Sequence[str] | None) -> pd.DataFrame:
-    if ends := _ends(frame.columns):
-        return frame.rename(columns=dict(zip(ends, ("source", "target"), strict=True)))
+    if _ends(frame.columns):
+        return _with_usual_names(frame)
     if frame.shape[1] == 2 and all(dtype.kind in "OSU" for dtype in frame.dtypes):
         return frame.set_axis(["source", "target"], axis=1)
     if frame.shape[1] == frame.shape[0] + 1:
@@ -144,7 +135,7 @@ def _as_edges(frame: pd.DataFrame, names: Sequence[str] | None) -> pd.DataFrame:
             )
         targets = pd.Index([f"x{i}" for i in numbered] if names is None else list(names))
     sources = targets if frame.index.astype(str).equals(numbered) else frame.index.astype(str)
-    weights = np.nan_to_num(frame.to_numpy(np.float64))
+    weights = np.nan_to_num(frame.to_numpy(np.float64), posinf=np.inf, neginf=-np.inf)
     source, target = np.nonzero(weights)
     edges = pd.DataFrame(
         {"source": sources[source], "target": targets[target], "weight": weights[source, target]}

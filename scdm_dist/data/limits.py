@@ -51,15 +51,18 @@ def check_shape(series: Series, config: Config) -> None:
         )
 
 
-def check_windows(bounds: np.ndarray, variables: int, lag: int | None) -> None:
+def check_windows(bounds: np.ndarray, variables: int, lag: int | None, resample: str | None = None) -> None:
     lengths = np.diff(bounds)
     windows = int(np.maximum(lengths - (lag or 1), 0).sum())
     if windows < FEWEST_WINDOWS:
         pieces = f" in {len(lengths):,} unbroken stretches" if len(lengths) > 1 else ""
+        remedy = "Give a longer recording or a smaller lag."
+        if resample:
+            remedy += f" Check that resample={resample} is neither too long nor shorter than the data's step."
         raise InputError(
             f"Too few rows: {count(bounds[-1], 'time step')}{pieces} of {variables:,} variables leave "
             f"{windows} to learn from at lag {lag or 1}, and at least {FEWEST_WINDOWS} are needed. "
-            f"Give a longer recording or a smaller lag.{f' {_TURN_IT}' if variables > bounds[-1] else ''}"
+            f"{remedy}{f' {_TURN_IT}' if variables > bounds[-1] else ''}"
         )
 
 
@@ -82,7 +85,7 @@ def _on_its_side(values: np.ndarray) -> bool:
 def estimate_memory(panel: Panel, config: Config, workers: int = 0) -> int:
     """Bytes that a fit needs on one machine, beyond the panel itself."""
     if config.preset == "paper":
-        work = 6 * 4 * panel.variables**2 * getattr(config, "gates", 1) + 2 * panel.values.nbytes
+        work = 6 * 4 * panel.variables**2 * config.gates_per_edge + 2 * panel.values.nbytes
     else:
         work = 12 * panel.values.nbytes
     return int(work + max(workers, 1) * _PROCESS_BYTES)

@@ -1,5 +1,6 @@
 """What the user knows beforehand: targets, covariates, allowed and forbidden edges, and where things are."""
 
+import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -7,8 +8,12 @@ import numpy as np
 import pandas as pd
 
 from scdm_dist.config.data import DataSettings
-from scdm_dist.data.graphs import read_edges, read_table
-from scdm_dist.data.series import Series
+from scdm_dist.data.formats.locations import HDF5, NUMPY, PARQUET, blaming, locate
+from scdm_dist.data.formats.side_tables import SideTable
+from scdm_dist.data.graphs import read_edges
+from scdm_dist.data.layout.numerals import to_numbers
+from scdm_dist.data.read import open_content
+from scdm_dist.data.series import Series, require_distinct
 from scdm_dist.data.wording import count, listing
 from scdm_dist.errors import InputError
 
@@ -21,33 +26,56 @@ _AXES = (
 
 def read_coordinates(table: Any, names: Iterable[str], by_position: bool = False) -> pd.DataFrame:
     """A row per name: latitude and longitude, or x, y and perhaps z. NaN where the table has none."""
-    frame = pd.DataFrame(table) if isinstance(table, dict | pd.DataFrame) else read_table(table)
+    frame = pd.DataFrame(table) if isinstance(table, dict | pd.DataFrame) else _coordinates_file(table)
     index = pd.Index(list(names), name="name")
-    spelled = {str(column).strip().lower(): column for column in frame.columns}
-    for axes in _AXES:
-        found = {
-            axis: spelled[each] for axis, spellings in axes.items() for each in spellings if each in spelled
-        }
-        if len(found) == len(axes):
-            break
-    else:
+    if not (axes := _axes(frame.columns)):
         raise InputError(
             f"coordinates needs latitude and longitude, or x and y. It has {listing(frame.columns)}."
         )
-    places = pd.DataFrame(
-        {axis: pd.to_numeric(frame[column], errors="coerce") for axis, column in found.items()}
-    )
+    places = pd.DataFrame({axis: _numbers_in(frame[column]) for axis, column in axes.items()})
+    keys = [pd.Index(frame[column].astype(str)) for column in frame.columns if column not in axes.values()]
+    key = max([*keys, frame.index.astype(str)], key=lambda each: index.isin(each).sum())
+    if index.isin(key).any():
+        places = places.set_axis(key)[~key.duplicated()].reindex(index)
+    elif by_position and len(frame) == len(index):
+        places = places.set_axis(index)
+    else:
+        raise InputError(f"No column of coordinates holds the names of the variables: {listing(index)}.")
     if "latitude" in places and (places["latitude"].abs() > 90).any():
         raise InputError(
             "coordinates has latitudes beyond 90 degrees. Swap the columns, or name them x and y."
         )
-    keys = [pd.Index(frame[column].astype(str)) for column in frame.columns if column not in found.values()]
-    key = max([*keys, frame.index.astype(str)], key=lambda each: index.isin(each).sum())
-    if not index.isin(key).any():
-        if by_position and len(frame) == len(index):
-            return places.set_axis(index)
-        raise InputError(f"No column of coordinates holds the names of the variables: {listing(index)}.")
-    return places.set_axis(key)[~key.duplicated()].reindex(index)
+    return places
+
+
+def _coordinates_file(path: str | os.PathLike[str]) -> pd.DataFrame:
+    location = locate(path)[0]
+    with blaming(location.name):
+        if location.is_folder or location.suffix in (*PARQUET, *HDF5, *NUMPY):
+            content = open_content(location, DataSettings())[0]
+            return content if isinstance(content, pd.DataFrame) else content.to_frame()
+        table = SideTable(location)
+        header = table.find_row(_axes) or 0
+        names = [name or f"column {i + 1}" for i, name in enumerate(table.row(header))]
+        require_distinct(names)
+        axes = _axes(names).values()
+        labels = [position for position, name in enumerate(names) if name not in axes]
+        return table.frame(table.cells[header + 1 :], names, text=labels)
+
+
+def _axes(columns: Iterable[Any]) -> dict[str, Any]:
+    """The column of each axis, or nothing."""
+    spelled = {str(column).strip().lower(): column for column in columns}
+    for axes in _AXES:
+        found = {axis: spelled[word] for axis, words in axes.items() for word in words if word in spelled}
+        if len(found) == len(axes):
+            return found
+    return {}
+
+
+def _numbers_in(column: pd.Series) -> np.ndarray:
+    parsed = to_numbers(column, None)
+    return parsed[0] if parsed else np.full(len(column), np.nan)
 
 
 def as_points(coordinates: pd.DataFrame) -> np.ndarray:

@@ -13,8 +13,10 @@ from scdm_dist.config.data import DataSettings
 from scdm_dist.data.formats.containers import from_arrays, read_numpy, read_parquet, read_parquet_parts
 from scdm_dist.data.formats.delimited import read_delimited
 from scdm_dist.data.formats.locations import HDF5, NUMPY, PARQUET, Location, blaming, locate
+from scdm_dist.data.layout.covariates import beside
 from scdm_dist.data.layout.table import from_frame
 from scdm_dist.data.series import Series, join
+from scdm_dist.data.wording import listing
 from scdm_dist.errors import InputError
 
 _UNREAD = (".xlsx", ".xls", ".ods", ".pkl", ".pickle", ".json", ".mat", ".zip", ".feather", ".pt", ".nii")
@@ -32,37 +34,46 @@ def read(data: Any, settings: DataSettings | None = None, **keywords: Any) -> Se
         except ValidationError as error:
             raise InputError(str(error)) from error
     series = _read(data, settings)
+    if not isinstance(data, Series) and (unknown := [n for n in settings.ignore if n not in series.ignored]):
+        raise InputError(f"ignore names {listing(unknown)}, but the variables are {listing(series.names)}.")
+    if series.ignored and series is not data:
+        series = series.noting(f"Left out, as asked: {listing(series.ignored)}.")
     if (most := settings.first_variables or len(series.names)) < len(series.names):
         note = f"Kept the first {most:,} of {len(series.names):,} variables, as asked."
         series = replace(series, names=series.names[:most], values=series.values[:, :most]).noting(note)
-    return series
+    return _with_covariates(series, settings) if settings.covariate_files else series
 
 
 def _read(data: Any, settings: DataSettings) -> Series:
-    if isinstance(data, Series):
-        return data.without([name for name in settings.ignore if name in data.names])
     if isinstance(data, str | os.PathLike):
         return join([_read_location(location, settings) for location in locate(data)])
-    if isinstance(data, pd.DataFrame | pd.Series):
-        return from_frame(pd.DataFrame(data), settings)
-    if isinstance(data, Mapping):
-        if all(np.ndim(column) == 1 for column in data.values()):
-            return from_frame(pd.DataFrame(dict(data)), settings)
-        return _adjusted(from_arrays(data, settings.key), settings)
     if isinstance(data, list | tuple):
         if not data:
             raise InputError("The list of data is empty. Give at least one file, table or array.")
         if isinstance(data[0], str | os.PathLike | Series) or _is_table(data[0]):
             return join([_read(part, settings) for part in data])
-    elif hasattr(data, "to_pandas"):
-        return _read(data.to_pandas(), settings)
-    elif hasattr(data, "detach"):
-        data = data.detach().cpu().numpy()
-    elif not hasattr(data, "__array__"):
+    if isinstance(data, Series):
+        return data.without(settings.ignore)
+    return _as_series(_in_memory(data, settings.key), settings)
+
+
+def _in_memory(data: Any, key: str | None) -> Series | pd.DataFrame:
+    if isinstance(data, pd.DataFrame | pd.Series):
+        return pd.DataFrame(data)
+    if isinstance(data, Mapping):
+        if not all(np.ndim(column) == 1 for column in data.values()):
+            return from_arrays(data, key)
+        try:
+            return pd.DataFrame(dict(data))
+        except ValueError as error:
+            raise InputError(f"The columns do not make a table: {error}.") from error
+    if hasattr(data, "to_pandas"):
+        return _in_memory(data.to_pandas(), key)
+    if not (isinstance(data, list | tuple) or hasattr(data, "__array__")):
         raise InputError(
             f"Cannot read a {type(data).__name__}. Give a path, a DataFrame, an array or a list of them."
         )
-    return _adjusted(Series.of(data), settings)
+    return Series.of(data.detach().cpu().numpy() if hasattr(data, "detach") else data)
 
 
 def _is_table(part: Any) -> bool:
@@ -81,10 +92,7 @@ def _read_location(location: Location, settings: DataSettings) -> Series:
             return join([_read_location(file, settings) for file in files])
     with blaming(location.name):
         content, notes = open_content(location, settings)
-        series = (
-            _adjusted(content, settings) if isinstance(content, Series) else from_frame(content, settings)
-        )
-    return series.noting(*notes)
+        return _as_series(content, settings).noting(*notes)
 
 
 def _parts_of_one_table(files: list[Location], folder: Location) -> bool:
@@ -112,9 +120,21 @@ def open_content(location: Location, settings: DataSettings) -> tuple[Series | p
     return read_delimited(location, settings)
 
 
-def _adjusted(series: Series, settings: DataSettings) -> Series:
-    """Apply the settings that make sense for a bare array."""
-    if settings.transpose:
-        turned = series.values.reshape(len(series.bounds) - 1, -1, len(series.names)).swapaxes(1, 2)
-        series = Series.of(turned).noting(*series.notes)
-    return series.without(settings.ignore)
+def _as_series(content: Series | pd.DataFrame, settings: DataSettings) -> Series:
+    if isinstance(content, pd.DataFrame):
+        content = from_frame(content, settings)
+    elif settings.transpose:
+        turned = content.values.reshape(len(content.bounds) - 1, -1, len(content.names)).swapaxes(1, 2)
+        content = Series.of(turned).noting(*content.notes)
+    return content.without(settings.ignore)
+
+
+def _with_covariates(series: Series, settings: DataSettings) -> Series:
+    """Set each sequence's file of covariates beside it, row by row."""
+    lacking = [name for name in settings.covariates if name not in series.names]
+    if settings.covariates and not lacking:  # the series was read with them before
+        return series
+    files = [file for where in settings.covariate_files or () for file in locate(where)]
+    plain = DataSettings(encoding=settings.encoding, covariate_files=settings.covariate_files)
+    tables = [(file.name, _read_location(file, plain)) for file in files]
+    return beside(series, tables, lacking)

@@ -1,12 +1,13 @@
 """Named time series, as read and before any treatment."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from scdm_dist.data.wording import left_out, listing
+from scdm_dist.data.wording import listing
 from scdm_dist.errors import InputError
 
 
@@ -25,6 +26,8 @@ class Series:
     """Sentences for the summary: what reading changed or left out."""
     named: bool = True
     """False when the input had no names, so that its columns match others by position."""
+    ignored: tuple[str, ...] = ()
+    """The columns and variables that were left out, as asked."""
 
     @classmethod
     def of(cls, values: np.ndarray, names: Iterable[object] | None = None) -> "Series":
@@ -44,21 +47,17 @@ class Series:
         return cls(labels, values.reshape(sequences * length, variables), bounds, named=names is not None)
 
     def __post_init__(self) -> None:
-        names = pd.Index(self.names)
-        if names.has_duplicates:
-            repeated = listing(names[names.duplicated()].unique())
-            raise InputError(f"Several columns have the same name: {repeated}. Rename or remove them.")
+        require_distinct(self.names)
 
     def noting(self, *notes: str) -> "Series":
         return replace(self, notes=(*notes, *self.notes))
 
     def without(self, names: Sequence[str]) -> "Series":
-        if not names:
+        """Leave out those of `names` that are here."""
+        if not (found := [name for name in names if name in self.names]):
             return self
-        if unknown := [name for name in names if name not in self.names]:
-            raise InputError(f"ignore names {listing(unknown)}, but the variables are {listing(self.names)}.")
-        kept = tuple(name for name in self.names if name not in names)
-        return replace(self, names=kept, values=self.select(kept)).noting(left_out(names))
+        kept = tuple(name for name in self.names if name not in found)
+        return replace(self, names=kept, values=self.select(kept), ignored=(*self.ignored, *found))
 
     def to_frame(self) -> pd.DataFrame:
         return pd.DataFrame(self.values, index=self.times, columns=list(self.names))
@@ -73,16 +72,19 @@ class Series:
         return values
 
 
+def require_distinct(names: Iterable[Hashable]) -> None:
+    if repeated := [name for name, times in Counter(names).items() if times > 1]:
+        raise InputError(f"Several columns have the same name: {listing(repeated)}. Rename or remove them.")
+
+
 def _as_floats(values: np.ndarray) -> np.ndarray:
-    if np.iscomplexobj(values):
-        raise InputError("The values are complex numbers. Give their real and imaginary parts as variables.")
-    if isinstance(values, np.ma.MaskedArray):
-        return np.ma.filled(values.astype(np.float64), np.nan)
     try:
-        values = np.asarray(values)
-        return values if values.dtype in (np.float32, np.float64) else values.astype(np.float64)
+        if not np.iscomplexobj(array := np.asarray(values)):
+            array = array if array.dtype in (np.float32, np.float64) else array.astype(np.float64)
+            return np.where(np.ma.getmask(values), np.nan, array) if np.ma.is_masked(values) else array
     except (TypeError, ValueError) as error:
-        raise InputError(f"The array must hold numbers only: {error}.") from error
+        raise InputError(f"The array must hold numbers only, in rows of one length: {error}") from error
+    raise InputError("The values are complex numbers. Give their real and imaginary parts as variables.")
 
 
 def join(parts: Sequence[Series]) -> Series:
@@ -98,7 +100,8 @@ def join(parts: Sequence[Series]) -> Series:
         if 2 * len(shared) < min(len(part.names) for part in parts) or not all(p.named for p in parts):
             raise InputError(
                 f"Each file or table is one sequence of the same variables, but not all have "
-                f"{listing(partial)}. Give them the same column names, or join them side by side first."
+                f"{listing(partial)}. Give them the same column names, or choose the files by a pattern, "
+                "with any covariates in covariate_files."
             )
         notes.append(f"Absent from some sequences, and missing there: {listing(partial)}.")
     lengths = np.concatenate([np.diff(part.bounds) for part in parts])
@@ -111,6 +114,7 @@ def join(parts: Sequence[Series]) -> Series:
         tuple(subjects) if len(subjects) == len(lengths) else None,
         tuple(notes),
         named=any(part.named for part in parts),
+        ignored=tuple(dict.fromkeys(name for part in parts for name in part.ignored)),
     )
 
 

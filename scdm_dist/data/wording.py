@@ -12,10 +12,6 @@ def listing(items: Iterable[object], most: int = 12) -> str:
     return ", ".join(texts[:most]) + rest
 
 
-def left_out(names: Iterable[object]) -> str:
-    return f"Left out, as asked: {listing(names)}."
-
-
 def count(number: int | np.integer, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

@@ -3,14 +3,13 @@
 import json
 import math
 import os
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from scdm_dist.errors import InputError
-from scdm_dist.files import atomic_path
-from scdm_dist.results.tables import write_table
+from scdm_dist.files import atomic_path, local_path
+from scdm_dist.results.tables import SUFFIXES, table_format, write_table
 
 if TYPE_CHECKING:
     import networkx
@@ -20,8 +19,8 @@ if TYPE_CHECKING:
 
 def write_edges(run: "Run", edges: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     """Write CSV, TSV, Parquet, GraphML or GeoJSON, by the path's suffix."""
-    path = Path(path)
-    suffix = path.suffix.lower()
+    path = local_path(path)
+    suffix = table_format(path, (*SUFFIXES, ".graphml", ".geojson"))
     if suffix == ".graphml":
         import networkx
 
@@ -31,13 +30,8 @@ def write_edges(run: "Run", edges: pd.DataFrame, path: str | os.PathLike[str]) -
         text = json.dumps(to_geojson(run, edges), ensure_ascii=False, allow_nan=False)
         with atomic_path(path) as scratch:
             scratch.write_text(text, encoding="utf-8")
-    elif suffix in (".csv", ".tsv", ".gz", ".parquet"):
-        write_table(edges, path)
     else:
-        raise InputError(
-            f"Cannot tell the format of {path.name}. "
-            "End its name in .csv, .tsv, .parquet, .graphml or .geojson."
-        )
+        write_table(edges, path)
 
 
 def to_networkx(run: "Run", edges: pd.DataFrame) -> "networkx.DiGraph":

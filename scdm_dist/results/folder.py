@@ -2,7 +2,6 @@
 
 import fcntl
 import json
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,18 +10,11 @@ from typing import Any
 
 from scdm_dist.errors import InputError, RunError
 from scdm_dist.files import atomic_path
+from scdm_dist.files import local_path as local_path
 
 FORMAT = 1
 MANIFEST, CHECKPOINTS, LOCK = "run.json", "checkpoints", ".lock"
 STARTED = f"{CHECKPOINTS}/fit.json"
-
-
-def local_path(path: str | os.PathLike[str]) -> Path:
-    if "://" in str(path):
-        raise InputError(
-            "A run folder is a path, not a URL. `scdm submit` can copy a job's results to a URL."
-        )
-    return Path(path).expanduser().absolute()
 
 
 def write_record(path: Path, record: dict[str, Any]) -> None:

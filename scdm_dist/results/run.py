@@ -136,11 +136,9 @@ class Run:
         """Each row of `data` as forecast from the rows before it, in the data's units and under its label.
 
         The first `lag` rows of a sequence are left out, as are variables that were not fitted.
-        To see the next step, append a row of NaN.
+        To see the next step, append a row of NaN. Where sequences share labels, the index is
+        (sequence, label).
         """
-        from scdm_dist.execution.devices import choose_device
-        from scdm_dist.results.forecast import forecast_rows
-
         aligned = self.preparation.apply(data)
         position = row_positions(aligned.bounds)
         rows = np.flatnonzero((position >= self.lag) & aligned.recorded)
@@ -148,12 +146,15 @@ class Run:
             raise InputError(
                 f"A forecast needs the {self.lag} rows before it. Give at least {self.lag + 1} rows."
             )
+        from scdm_dist.execution.devices import choose_device  # after the checks, as torch loads slowly
+        from scdm_dist.results.forecast import forecast_rows
+
         forecasts = forecast_rows(self.forecaster(), aligned.values, rows, position, choose_device(device))
         fitted = ~np.isnan(self.findings.target_facts["noise"])
         known = (
             fitted | aligned.columns.constant | (aligned.columns.copied & fitted[aligned.columns.original])
         )
-        return aligned.restore(forecasts).iloc[rows, known]
+        return aligned.restore(forecasts).set_axis(aligned.labels()).iloc[rows, known]
 
     def latent_scores(self) -> pd.DataFrame:
         """[latent, target]: how strongly each hidden driver acts on each variable."""
@@ -192,7 +193,7 @@ class Run:
         """Write `edges(**rule)` as CSV, TSV, Parquet, GraphML or GeoJSON, by the suffix of `path`."""
         from scdm_dist.results.export import write_edges
 
-        write_edges(self, self.edges(**rule), Path(path))
+        write_edges(self, self.edges(**rule), path)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write a run folder that `load` opens. `path` must be new or empty."""

@@ -10,8 +10,8 @@ from scdm_dist.config import Config
 from scdm_dist.data.preparation import Preparation
 from scdm_dist.discovery.findings import Findings
 from scdm_dist.errors import InputError
-from scdm_dist.files import Arrays, atomic_path, load_arrays, save_arrays
-from scdm_dist.results.folder import CHECKPOINTS, MANIFEST, claim, local_path, read_record, write_record
+from scdm_dist.files import Arrays, atomic_path, load_arrays, local_path, save_arrays
+from scdm_dist.results.folder import CHECKPOINTS, MANIFEST, claim, read_record, write_record
 from scdm_dist.results.run import Run
 
 FINDINGS, EDGES, SUMMARY = "findings.safetensors", "edges.parquet", "summary.txt"
@@ -20,7 +20,12 @@ GROUPS = ("scores", "edge_facts", "target_facts", "model", "history", "latents")
 
 def save(run: Run, path: str | os.PathLike[str]) -> Path:
     with claim(local_path(path)) as folder:
-        write(run, folder)
+        try:
+            write(run, folder)
+        except BaseException:  # the folder was empty, and a second try should find it so
+            for part in folder.glob("[!.]*"):
+                part.unlink()
+            raise
     return folder
 
 

@@ -2,31 +2,60 @@
 
 import os
 import sys
-from pathlib import Path
+from collections.abc import Iterator
 
 import pandas as pd
+import pyarrow as pa
 
 from scdm_dist.data.formats.formulas import guard
 from scdm_dist.errors import InputError
-from scdm_dist.files import atomic_path
+from scdm_dist.files import atomic_path, local_path
 
-_SEPARATORS = {".csv": ",", ".tsv": "\t"}
+_SEPARATORS = {".csv": ",", ".tsv": "\t", ".csv.gz": ",", ".tsv.gz": "\t"}
+SUFFIXES = (*_SEPARATORS, ".parquet")
+_CELLS_PER_WRITE = 2**22
+
+
+def table_format(path: str | os.PathLike[str], known: tuple[str, ...] = SUFFIXES) -> str:
+    """Which of the `known` suffixes `path` ends in."""
+    name = local_path(path).name
+    if suffix := next((suffix for suffix in known if name.lower().endswith(suffix)), None):
+        return suffix
+    raise InputError(f"Cannot tell the format of {name}. End its name in one of {', '.join(known)}.")
 
 
 def write_table(frame: pd.DataFrame, path: str | os.PathLike[str] | None, index: bool = False) -> None:
     """Write CSV, TSV or Parquet by suffix, or CSV on stdout when there is no path."""
     if path is None:
-        _guarded(frame, index).to_csv(sys.stdout, index=False, lineterminator="\n")
+        sys.stdout.writelines(_lines(frame, index, ","))
         return
-    path = Path(path)
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if suffix not in (*_SEPARATORS, ".parquet"):
-        raise InputError(f"Cannot tell the format of {path.name}. End its name in .csv, .tsv or .parquet.")
-    with atomic_path(path) as scratch:
+    suffix = table_format(path)
+    with atomic_path(local_path(path)) as scratch:
         if suffix == ".parquet":
             frame.rename(columns=str).to_parquet(scratch, index=index)
-        else:
-            _guarded(frame, index).to_csv(scratch, sep=_SEPARATORS[suffix], index=False)
+            return
+        with pa.output_stream(scratch, compression="gzip" if suffix.endswith(".gz") else None) as file:
+            for lines in _lines(frame, index, _SEPARATORS[suffix]):
+                file.write(lines.encode())
+
+
+def _lines(frame: pd.DataFrame, index: bool, separator: str) -> Iterator[str]:
+    """The header, then many rows at a time."""
+    frame = _guarded(frame, index)
+    options = {"sep": separator, "index": False, "lineterminator": "\n"}
+    if not all(dtype.kind in "iufM" for dtype in frame.dtypes):
+        yield frame.to_csv(**options)
+        return
+    # Arrow writes numbers many times faster than pandas, but it would put every text in quotes.
+    from pyarrow import csv
+
+    yield frame.head(0).to_csv(**options)
+    columns = [pa.array(each.astype(str) if each.dtype.kind == "M" else each) for _, each in frame.items()]
+    table = pa.table(columns, names=list(map(str, range(len(columns)))))
+    plain = csv.WriteOptions(include_header=False, delimiter=separator, quoting_style="none")
+    for rows in table.to_batches(max(1024, _CELLS_PER_WRITE // max(len(columns), 1))):
+        csv.write_csv(rows, written := pa.BufferOutputStream(), plain)
+        yield written.getvalue().to_pybytes().decode()
 
 
 def _guarded(frame: pd.DataFrame, index: bool) -> pd.DataFrame:

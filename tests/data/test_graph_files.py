@@ -54,3 +54,47 @@ def test_a_matrix_is_source_by_target_in_every_format(tmp_path):
 def test_unknown_names_are_listed():
     with pytest.raises(InputError, match="names c, but the variables are a, b"):
         read_edges([("a", "c")], ["a", "b"])
+
+
+PLAIN = "source,target,lag,score\n007,b,1,-0.75\nb,7,2,1200.5\ntotal,b,3,2.5\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        PLAIN,
+        "Known links,,,\nExported:,2024-01-01\n\n" + PLAIN,
+        "sep=;\n" + PLAIN.replace(",", ";").replace(".", ","),
+        PLAIN.replace(",", "|"),
+        PLAIN.replace("\n", ",\n") + ",,,,\nTotal,,6,1202.25,\n",
+        PLAIN.replace("source,target,lag,score", "From,To,LAG,Score\n,,steps,"),
+        PLAIN.replace("-0.75", "(0.75)").replace("1200.5", '"1,200.5"'),
+    ],
+)
+def test_every_way_of_saving_an_edge_table_reads_the_same(tmp_path, text):
+    (tmp_path / "edges.csv").write_text(text)
+    assert read_edges(tmp_path / "edges.csv").to_dict("list") == {
+        "source": ["007", "b", "total"],
+        "target": ["b", "7", "b"],
+        "lag": [1, 2, 3],
+        "score": [-0.75, 1200.5, 2.5],
+    }
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ";a;b;c\na;0;0,5;0\nb;0;0;\u22122\nc;0;0;0\n",
+        "Weights\n,a,b,c,\na,0,0.5,0,\nb,0,0,-2,\nc,0,0,0,\n,,,,\nTotal,0,0.5,-2,\n",
+    ],
+)
+def test_a_matrix_from_a_spreadsheet_loses_no_edge(tmp_path, text):
+    (tmp_path / "matrix.csv").write_text(text, encoding="utf-8")
+    assert read_edges(tmp_path / "matrix.csv").to_numpy().tolist() == [["a", "b", 0.5], ["b", "c", -2]]
+
+
+@pytest.mark.parametrize("edges", range(1, 5))
+def test_a_list_without_a_header_keeps_its_first_edge(tmp_path, edges):
+    pairs = [[f"a{i}", f"b{i}"] for i in range(edges)]
+    (tmp_path / "edges.csv").write_text("\n".join(map(",".join, pairs)))
+    assert read_edges(tmp_path / "edges.csv").to_numpy().tolist() == pairs

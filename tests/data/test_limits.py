@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from scdm_dist.config import Config
-from scdm_dist.data.limits import check_size
+from scdm_dist.data.limits import check_size, estimate_memory
 from scdm_dist.data.panel import Panel
 from scdm_dist.errors import InputError
 from tests.data.systems import autoregressions, chain, prepared
@@ -49,3 +49,9 @@ def test_a_job_that_cannot_fit_is_refused_before_it_starts():
     assert "1.4 GB" in check_size(panel, Config())
     with pytest.raises(InputError, match="use preset screened"):
         check_size(panel, Config(preset="paper"), workers=100_000)
+
+
+def test_every_gate_of_an_edge_counts_towards_memory():
+    panel = Panel(np.zeros((30, 5000), np.float32), np.array([0, 30]), np.arange(5000), np.arange(5000))
+    one, four = (estimate_memory(panel, Config(preset="paper", gates_per_edge=gates)) for gates in (1, 4))
+    assert four - one == 3 * 24 * 5000**2

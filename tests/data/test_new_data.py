@@ -97,3 +97,9 @@ def test_the_digest_follows_values_names_and_times():
     tables = [BASE, changed, BASE.add_prefix("a"), BASE.set_axis([*range(1399), 1405])]
     assert len({prepared(table)[1].digest for table in tables}) == 4
     assert prepared(BASE.copy())[1].digest == prepared(BASE)[1].digest
+
+
+def test_subjects_that_start_blank_are_not_taken_for_each_other():
+    subjects = [subject.shift(10) for subject in SUBJECTS]
+    panel, preparation = prepared(subjects)
+    np.testing.assert_allclose(preparation.apply(subjects).values, panel.values, atol=1e-3)

@@ -80,3 +80,11 @@ def test_integer_ids_join_text_names():
 def test_knowledge_that_does_not_fit_the_data_is_refused(settings, message):
     with pytest.raises(InputError, match=message):
         prepared(BASE, **settings)
+
+
+def test_coordinates_from_a_spreadsheet(tmp_path):
+    text = "Gauges\ncode;lat;lon\n007;47,5;\u22128,25\n7;46;(7,5)\nTotal;93,5;\n"
+    (tmp_path / "meta.csv").write_text(text, encoding="utf-8")
+    table = BASE[["x0", "x1"]].set_axis(["7", "007"], axis=1)
+    places = prepared(table, coordinates=tmp_path / "meta.csv")[1].coordinates
+    assert places.to_numpy().tolist() == [[46, -7.5], [47.5, -8.25]]

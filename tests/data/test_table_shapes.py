@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -28,15 +30,8 @@ def test_a_long_table_equals_the_wide_one(long):
 
 
 def test_numeric_ids_name_the_variables_of_a_long_table():
-    assert read(
-        LONG.assign(name=np.repeat([7, 8, 9, 11, 12], 40)).set_axis(["time", "gauge", "flow"], axis=1)
-    ).names == (
-        "7",
-        "8",
-        "9",
-        "11",
-        "12",
-    )
+    long = LONG.assign(name=np.repeat([7, 8, 9, 11, 12], 40)).set_axis(["time", "gauge", "flow"], axis=1)
+    assert read(long).names == ("7", "8", "9", "11", "12")
 
 
 def test_two_labels_together_name_a_variable():
@@ -132,3 +127,29 @@ def test_a_time_in_several_columns():
     ):
         series = read(parts)
         assert (series.names, list(series.times)) == (tuple(WIDE), list(index))
+
+
+def test_a_year_and_a_month_are_a_time():
+    months = pd.date_range("2001-01-01", periods=40, freq="MS")
+    series = read(chain(40).assign(year=months.year, month=months.month))
+    assert (series.names, list(series.times)) == (tuple(WIDE), list(months))
+
+
+def test_a_column_to_ignore_may_be_in_some_sequences_only():
+    series = read([WIDE, WIDE.assign(spike=1.0)], ignore="spike")
+    assert (series.names, series.notes) == (tuple(WIDE), ("Left out, as asked: spike.",))
+
+
+def test_lining_up_variables_hides_no_second_value():
+    long = LONG.assign(time=LONG.time + pd.to_timedelta(np.repeat([5, 400, 900, 1800, 2000], 40), unit="s"))
+    again = long[2:3].assign(value=9.0)
+    with pytest.raises(InputError, match="x0 has two different values at 2024-01-01 02:00:05"):
+        read(pd.concat([long, again]))
+    later = again.assign(time=again.time + pd.Timedelta("1s"))
+    assert "Left out 1 value" in " ".join(read(pd.concat([long, later])).notes)
+
+
+@pytest.mark.parametrize("data", [io.StringIO("a,b"), [[1, 2], [3]], {"a": [1, 2], "b": [3]}])
+def test_what_is_no_table_is_refused(data):
+    with pytest.raises(InputError):
+        read(data)

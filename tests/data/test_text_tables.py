@@ -148,3 +148,16 @@ def test_a_table_on_its_side_can_be_turned(tmp_path):
     series = read(saved(tmp_path, TABLE.T.to_csv()), transpose=True)
     assert series.names == ("north", "south", "flow")
     assert list(series.times) == list(TIMES)
+
+
+@pytest.mark.parametrize(("header", "blank"), [(True, ""), (True, "n/a"), (False, "NaN")])
+def test_a_table_may_start_with_missing_rows(tmp_path, header, blank):
+    table = TABLE.shift(2)
+    series = read(saved(tmp_path, table.to_csv(sep="\t", index=False, header=header, na_rep=blank)))
+    assert series.named == header
+    np.testing.assert_allclose(series.values, table)
+
+
+def test_region_labels_lose_their_hash_marks(tmp_path):
+    text = TABLE.to_csv(sep="\t", index=False, header=["#2001", "#2002", "#2101"])
+    assert read(saved(tmp_path, text, "rois.1D")).names == ("2001", "2002", "2101")

@@ -113,3 +113,7 @@ def test_resampling_averages():
 
 def test_gaps_can_be_ignored():
     assert len(prepared(HOURLY.drop(HOURLY.index[40:50]), gaps=False)[0].values) == 390
+
+
+def test_rows_without_dates_are_resampled_by_a_number():
+    assert len(prepared(chain(400), resample=4)[0].values) == 100

@@ -239,3 +239,17 @@ def test_customary_codes_are_missing():
 
 def test_a_trend_that_no_cubic_follows():
     assert distance(prepared(BASE + 10 * np.exp(TIME / 200))[0], BASE) < 0.3
+
+
+def test_rows_of_zeros_in_centred_data_are_missing():
+    table = BASE.assign(motion=chain(seed=1).x0, spikes=np.random.default_rng(0).poisson(1, 1000))
+    censored = table.copy()
+    censored.iloc[5::17, :5] = 0
+    panel, preparation = prepared(censored)
+    for values in (panel.values, preparation.apply(censored).values):
+        np.testing.assert_array_equal(np.isnan(values), censored != table)
+
+
+def test_zeros_that_meet_by_chance_stay():
+    returns = BASE * (np.random.default_rng(0).random(BASE.shape) < 0.7)
+    assert not np.isnan(prepared(returns)[0].values).any()

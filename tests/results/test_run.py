@@ -92,3 +92,10 @@ def test_a_forecast_uses_only_earlier_rows_of_its_own_sequence(dense, monkeypatc
 def test_forecasts_are_in_the_units_of_the_data():
     plain, moved = quick_fit().forecast(chain()), quick_fit(1e3 * chain() + 1e6).forecast(1e3 * chain() + 1e6)
     np.testing.assert_allclose((moved - 1e6) / 1e3, plain, atol=1e-3)
+
+
+def test_forecasts_of_subjects_with_the_same_times_say_whose_they_are(dense):
+    times = pd.date_range("2024-02-01", periods=20, freq="5min", name="time")
+    parts = {name: chain(20, seed).set_index(times) for seed, name in enumerate(["ann", "bo"])}
+    both = dense.forecast(pd.concat(parts, names=["subject"]))
+    pd.testing.assert_frame_equal(both.loc["bo"], dense.forecast(parts["bo"]), atol=1e-5, check_freq=False)

@@ -1,7 +1,6 @@
 """Text tables: find where the table is and how it is written, then let pandas parse it."""
 
 import csv
-import io
 import re
 import warnings
 from collections import Counter
@@ -16,7 +15,8 @@ from scdm_dist.data.formats.formulas import unguard
 from scdm_dist.data.formats.locations import Location
 from scdm_dist.data.layout.numerals import decimal_mark, is_blank, is_number
 from scdm_dist.data.layout.roles import is_label_name
-from scdm_dist.data.wording import count, listing
+from scdm_dist.data.series import require_distinct
+from scdm_dist.data.wording import count
 from scdm_dist.errors import InputError
 
 _SAMPLE_LINES = 200
@@ -24,6 +24,7 @@ _SAMPLE_CELLS = 20_000
 _STAMP = re.compile(
     r"\d[-/.:]\d+[-/.:]\d|\d:\d\d|\d{4}[-/]\d\d|\d[ -][A-Za-z]{3,9}[ -]\d|[A-Za-z]{3} \d+, \d{4}"
 )
+_DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 _UNIT = re.compile(r"[\[(].*[\])]|.*[/%°].*")
 _MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A"]
 
@@ -52,15 +53,14 @@ class Layout:
 
 def read_delimited(location: Location, settings: DataSettings) -> tuple[pd.DataFrame, list[str]]:
     """The table, and notes on what was skipped. Columns are numbered when there is no header."""
-    with io.TextIOWrapper(location.stream(), encoding=settings.encoding) as text:
-        layout = _find_layout(list(islice(text, _SAMPLE_LINES)), settings)
-    with io.TextIOWrapper(location.stream(), encoding=settings.encoding) as text, warnings.catch_warnings():
+    layout = _find_layout(_opening_lines(location, settings.encoding), settings)
+    with location.text(settings.encoding) as text, warnings.catch_warnings():
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # mixed columns are converted afterwards
         for _ in range(layout.skip):
             next(text, None)
         frame = pd.read_csv(
             text,
-            sep=r"\s+" if layout.separator == " " else layout.separator,
+            sep=_pattern(layout.separator),
             decimal=layout.decimal,
             names=range(layout.width),
             dtype=dict.fromkeys(layout.labels, str),
@@ -68,28 +68,58 @@ def read_delimited(location: Location, settings: DataSettings) -> tuple[pd.DataF
             na_values=layout.missing,
             skipinitialspace=True,
         )
-    frame = _without_padding(frame, layout.names)
+    frame = _without_spare_columns(frame, layout.names)
+    # Spreadsheets pad a table with empty rows. Beside a file of covariates, each row is a time step.
+    if len(frame) and frame.iloc[-1].isna().all() and not settings.covariate_files:
+        frame = frame.loc[: frame.last_valid_index()]
     if layout.names is not None:
         frame.columns = [layout.names[i] or (f"column {i + 1}" if i else "") for i in frame.columns]
     frame.attrs["decimal"] = layout.decimal
     return frame, layout.notes
 
 
-def _find_layout(lines: list[str], settings: DataSettings) -> Layout:
-    if not any(line.strip() for line in lines):
-        raise InputError(
-            "The file is empty. Give a table with a row per time step and a column per variable."
+def read_cells(location: Location) -> tuple[pd.DataFrame, str]:
+    """Every cell of a UTF-8 file as text, titles and header included, and the separator."""
+    lines = _opening_lines(location, "utf-8-sig")
+    separator = _find_separator(lines)
+    width = max(map(len, _split(lines, separator)[0]))
+    with location.text("utf-8-sig") as text:
+        cells = pd.read_csv(
+            text,
+            sep=_pattern(separator),
+            names=range(width),
+            skiprows=int(bool(_DECLARED_SEPARATOR.fullmatch(lines[0]))),
+            dtype=object,
+            na_filter=False,
+            skipinitialspace=True,
         )
+    return cells.map(str.strip), separator
+
+
+def _opening_lines(location: Location, encoding: str) -> list[str]:
+    with location.text(encoding) as text:
+        lines = list(islice(text, _SAMPLE_LINES))
+    if not any(line.strip() for line in lines):
+        raise InputError("The file is empty. Check that it was saved in full.")
+    return lines
+
+
+def _pattern(separator: str) -> str:
+    return r"\s+" if separator == " " else separator
+
+
+def _find_layout(lines: list[str], settings: DataSettings) -> Layout:
     separator = settings.separator or _find_separator(lines)
     rows, ends = _split(lines, separator)
     first = _first_values(rows)
     header = _find_header(rows, first, settings.header)
-    if header == first:
-        first = next((i for i in range(header + 1, len(rows)) if any(rows[i])), len(rows))
-    if first == len(rows):
+    first += header == first
+    if not any(map(any, rows[first:])):
         raise InputError("The file has no rows of values. Give a row per time step.")
     body = [row for row in rows[first:] if any(row)]
     width = max(map(len, body))
+    while first and _all_missing(rows[first - 1], width) and (header is not None or any(rows[first - 1])):
+        first -= 1  # a recording may start with missing readings
     names = None if header is None else _names(rows, header, width)
     skipped = sum(any(row) for i, row in enumerate(rows[:first]) if i != header)
     notes = [f"Skipped {count(skipped, 'line')} of titles or units above the values."] if skipped else []
@@ -109,7 +139,7 @@ def _split(lines: list[str], separator: str) -> tuple[Rows, list[int]]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows, ends, cells = [], [], 0
     for row in reader:
-        rows.append([cell.strip() for cell in row])
+        rows.append(list(map(str.strip, row)))
         ends.append(reader.line_num)
         cells += len(row)
         if cells > _SAMPLE_CELLS and len(rows) > 12:
@@ -119,7 +149,7 @@ def _split(lines: list[str], separator: str) -> tuple[Rows, list[int]]:
 
 def _find_separator(lines: list[str]) -> str:
     """The first separator that most lines agree on. Commas come late, because numbers hold them too."""
-    if declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0], re.IGNORECASE):
+    if declared := _DECLARED_SEPARATOR.fullmatch(lines[0]):
         return declared.group(1)
     filled = [line for line in lines if line.strip()][-20:]
     for separator in "\t;|, ":
@@ -139,7 +169,12 @@ def _is_value(cell: str) -> bool:
 
 
 def _filled(row: list[str]) -> int:
-    return max((i + 1 for i, cell in enumerate(row) if cell), default=0)
+    """The number of cells up to the last that is not empty."""
+    return next((i for i in range(len(row), 0, -1) if row[i - 1]), 0)
+
+
+def _all_missing(row: list[str], width: int) -> bool:
+    return len(row) == width > 1 and all(map(is_blank, row))
 
 
 def _first_values(rows: Rows) -> int:
@@ -171,6 +206,7 @@ def _find_header(rows: Rows, first: int, stated: bool | None) -> int | None:
     width = max(map(_filled, body[:20]), default=1)
     above = [i for i in range(first) if _filled(rows[i]) >= max(width - 1, min(width, 2))]
     above = [i for i in above if sum(map(bool, rows[i])) > width / 2 or width < 3]
+    above = [i for i in above if not all(map(is_blank, rows[i]))]
     if above:
         nearest = [i for i in above if i >= above[-1] - 2]
         return max(nearest, key=lambda i: _name_quality(rows[i]))
@@ -204,23 +240,22 @@ def _numbers_are_names(body: Rows) -> bool:
 
 def _names(rows: Rows, header: int, width: int) -> list[str]:
     names = [unguard(cell) for cell in rows[header]]
-    if names[0].startswith("#") and names[0] != "#":  # as numpy.savetxt writes a header
+    if len(names) > 1 and all(re.fullmatch(r"#\w+", name) for name in names if name):
+        names = [name.removeprefix("#") for name in names]  # as C-PAC labels regions
+    elif names[0].startswith("#") and names[0] != "#":  # as numpy.savetxt writes a header
         names[0] = names[0].lstrip("# ")
     elif names[0] == "#" and len(names) > width:
         del names[0]
     if len(names) == width - 1 and all(row[-1] for row in rows[header + 1 :][:20] if len(row) == width):
         names.insert(0, "")  # R leaves the column of row names out of the header
     names += [""] * (width - len(names))
-    if repeated := [name for name, times in Counter(names).items() if name and times > 1]:
-        raise InputError(f"Several columns have the same name: {listing(repeated)}. Rename or remove them.")
+    require_distinct([name for name in names if name])
     return names
 
 
-def _without_padding(frame: pd.DataFrame, names: list[str] | None) -> pd.DataFrame:
-    """Spreadsheets pad a table with empty rows below it and nameless empty columns beside it."""
+def _without_spare_columns(frame: pd.DataFrame, names: list[str] | None) -> pd.DataFrame:
+    """A separator at the end of each line makes a nameless, empty column."""
     nameless = [i for i in frame.columns if not names[i]] if names else frame.columns[-1:]
     for empty in [i for i in nameless if frame[i].isna().all()]:
         del frame[empty]
-    if len(frame) and frame.iloc[-1].isna().all():
-        frame = frame.loc[: frame.last_valid_index()]
     return frame

@@ -15,6 +15,8 @@ from scdm_dist.data.series import Series
 from scdm_dist.data.wording import listing
 from scdm_dist.errors import InputError
 
+_PICKLED_NONE = "N."
+
 
 def read_hdf5(location: Location, key: str | None) -> tuple[Series | pd.DataFrame, list[str]]:
     """A pandas frame or plain arrays, and notes on what was left out."""
@@ -42,7 +44,8 @@ def read_hdf5(location: Location, key: str | None) -> tuple[Series | pd.DataFram
 
 def _attribute(node: Any, name: str) -> str:
     value = node.attrs.get(name, "")
-    return value.decode("latin-1") if isinstance(value, bytes) else value if isinstance(value, str) else ""
+    text = value.decode("latin-1") if isinstance(value, bytes) else value
+    return text if isinstance(text, str) and text != _PICKLED_NONE else ""
 
 
 def _literals(node: Any, name: str) -> list[Any]:
@@ -64,9 +67,8 @@ def _labels(values: np.ndarray, kind: str, zone: str = "") -> pd.Index:
     labels = pd.Index(values.view(f"{time.group(1)}[{time.group(2) or 'ns'}]"))
     if zone:
         labels = labels.tz_localize("UTC")
-        with suppress(
-            ValueError, LookupError
-        ):  # a zone with no name is pickled; the instants hold without it
+        # A zone with no name is pickled. The instants hold without it.
+        with suppress(ValueError, LookupError):
             labels = labels.tz_convert(zone)
     return labels
 
@@ -80,11 +82,8 @@ def _axis(parts: dict[str, Any], name: str) -> pd.Index:
     node = parts[name]
     if node.dtype.kind == "O":
         raise InputError("Its labels are pickled, and are not loaded. Save the frame as Parquet.")
-    zone, label = _attribute(node, "tz"), _attribute(node, "name")
-    labels = _labels(
-        node[:], _attribute(node, "kind"), "" if zone == "N." else zone
-    )  # "N." is a pickled None
-    return labels.rename(None if label in ("", "N.") else label)
+    labels = _labels(node[:], _attribute(node, "kind"), _attribute(node, "tz"))
+    return labels.rename(_attribute(node, "name") or None)
 
 
 def _fixed_frame(parts: dict[str, Any], notes: list[str]) -> pd.DataFrame:

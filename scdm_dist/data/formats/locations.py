@@ -1,6 +1,7 @@
 """Files and folders, on disk or behind any URL that pyarrow's file systems open."""
 
 import csv
+import io
 import os
 import re
 from collections.abc import Iterator
@@ -61,6 +62,9 @@ class Location:
         """The bytes from first to last, decompressed."""
         return self.system.open_input_stream(self.path, compression=self.codec)
 
+    def text(self, encoding: str) -> io.TextIOWrapper:
+        return io.TextIOWrapper(self.stream(), encoding=encoding)
+
     def seekable(self) -> Any:
         if self.codec:
             with self.stream() as stream:
@@ -80,10 +84,20 @@ def locate(where: str | os.PathLike[str]) -> list[Location]:
             system, path = fs.LocalFileSystem(), Path(text).expanduser().absolute().as_posix()
         if system.get_file_info(path).type != fs.FileType.NotFound:
             return [Location(system, path)]
-        matches = [] if "://" in text else glob(path)  # noqa: PTH207
+        matches = [] if "://" in text else glob(path, recursive=True)  # noqa: PTH207
         if not matches:
             raise InputError("There is no such file or folder. Check the path.")
         return [Location(system, match) for match in sorted(matches, key=_natural)]
+
+
+def reads_from(where: str, file: Path) -> bool:
+    """Whether a local `file` is among those that a path, folder or pattern stands for."""
+    file = file.expanduser()
+    if not file.exists():
+        return False
+    local = [each for each in locate(where) if isinstance(each.system, fs.LocalFileSystem)]
+    files = [one for each in local for one in (each.files() if each.is_folder else [each])]
+    return any(file.samefile(each.path) for each in files)
 
 
 @contextmanager
@@ -96,7 +110,7 @@ def blaming(name: str) -> Iterator[None]:
     except UnicodeError as error:
         raise InputError(
             f"{name} is not text in the expected encoding ({error}). "
-            "Save it as CSV UTF-8, or set encoding, as in encoding=cp1252 or encoding=utf-16."
+            "Save it as CSV UTF-8 or, for series, set encoding, as in encoding=cp1252 or encoding=utf-16."
         ) from error
     except (OSError, ValueError, EOFError, LookupError, BadZipFile, csv.Error, pa.ArrowException) as error:
         raise InputError(f"{name} cannot be read: {without_credentials(str(error))}") from error

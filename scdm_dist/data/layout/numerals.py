@@ -9,23 +9,11 @@ import pandas as pd
 
 from scdm_dist.errors import InputError
 
-BLANKS = frozenset(
-    {"", "-", "--", ".", "?", "\u2013", "\u2014", "na", "n/a", "n.a.", "nan", "-nan", "null", "none", "nil"}
-    | {
-        "missing",
-        "<na>",
-        "\\n",
-        "#n/a",
-        "#na",
-        "#nv",
-        "#div/0!",
-        "#value!",
-        "#ref!",
-        "#num!",
-        "#name?",
-        "#null!",
-    }
-)
+_BLANKS = {
+    *("", "-", "--", ".", "?", "\u2013", "\u2014", "\\n", "<na>", "na", "n/a", "n.a.", "nan", "-nan"),
+    *("null", "none", "nil", "missing"),
+    *("#n/a", "#na", "#nv", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
+}
 _TRUTH = {"true": "1", "false": "0"}
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
 _DIGITS = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|[-+]?inf(inity)?")
@@ -33,6 +21,8 @@ _DIGITS = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|[-+]?inf(inity)?")
 
 def _plain(cell: str) -> str:
     """Without currency and percent signs or spaces between thousands, and with the minus sign in front."""
+    if _DIGITS.fullmatch(cell):
+        return cell
     text = unicodedata.normalize("NFKC", cell).lower().replace("\u2212", "-").replace("\u2013", "-")
     text = re.sub(r"(?<=\d)[ '\u2019](?=\d{3})|[$€£¥%]", "", text).strip()
     if text.startswith("(") and text.endswith(")"):
@@ -41,11 +31,11 @@ def _plain(cell: str) -> str:
 
 
 def is_blank(cell: str) -> bool:
-    return cell.strip().lower() in BLANKS
+    return cell.strip().lower() in _BLANKS
 
 
 def is_number(cell: str) -> bool:
-    return bool(_DIGITS.fullmatch(cell) or _DIGITS.fullmatch(_plain(cell)))
+    return bool(_DIGITS.fullmatch(_plain(cell)))
 
 
 def decimal_mark(cells: Iterable[str], separator: str = ",") -> str:
@@ -61,7 +51,7 @@ def decimal_mark(cells: Iterable[str], separator: str = ",") -> str:
             unsettled[marks[0]] = cell
         elif marks.count(marks[-1]) == 1:
             votes[marks[-1]] += 1
-        if votes["."] + votes[","] > 200:
+        if votes["."] + votes[","] > 50:
             break
     if votes["."] == votes[","] and "," in unsettled and separator != ",":
         if not hundreds:  # with no plain 987 beside them, a wrong choice could change only the unit
@@ -83,7 +73,7 @@ def _parse(cell: str, decimal: str) -> float:
         return np.nan
 
 
-def to_numbers(column: pd.Series, decimal: str | None) -> tuple[np.ndarray, list[str]] | None:
+def to_numbers(column: pd.Series | np.ndarray, decimal: str | None) -> tuple[np.ndarray, list[str]] | None:
     """A text column's numbers and the cells that hold none, or None if it is mostly words."""
     codes, distinct = pd.factorize(column)
     cells = np.asarray(distinct, object)

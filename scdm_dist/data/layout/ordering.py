@@ -91,9 +91,15 @@ def pivot(
         at = (row[known], variable[known] * values.shape[1] + measure)
         wide[at] = cells[known]
         clashes = np.flatnonzero(wide[at] != cells[known])
-        if len(clashes) and snapped is times:
-            first = clashes[0]
-            raise _clash(names[at[1][first]], times[known[first]], cells[known[first]], wide[at][first])
+        if not len(clashes):
+            continue
+        writer = np.empty(wide.shape, np.int64)
+        writer[at] = known
+        lost, kept = known[clashes], writer[at][clashes]
+        if len(same_time := np.flatnonzero(times[lost] == times[kept])):
+            one, other = lost[same_time[0]], kept[same_time[0]]
+            raise _clash(names[at[1][clashes[same_time[0]]]], times[one], cells[one], cells[other])
+        notes.append(f"Left out {count(len(lost), 'value')} that shared a step with another of its variable.")
     return wide, keys // len(moments), moments[keys % len(moments)].rename(times.name)
 
 

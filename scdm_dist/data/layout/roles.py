@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from scdm_dist.config.data import DataSettings
-from scdm_dist.data.timeline.stamps import holds_dates, holds_times_of_day
+from scdm_dist.data.timeline.stamps import holds_dates, holds_times_of_day, opening_cells
 from scdm_dist.data.wording import listing
 from scdm_dist.errors import InputError
 
@@ -23,6 +23,8 @@ _SUBJECT = re.compile(
 _VARIABLE = re.compile(
     r"(name|variable|var|metric|sensor|series|station|channel|signal|tag|unique)(id|name)?"
 )
+_DECORATION = re.compile(r"[\[(].*[\])]|[\W_]")
+_FOOTER = re.compile(r"(grand |sub)?totals?|sum|summe|mean|average|```", re.IGNORECASE)
 _VALUE = re.compile(r"values?|val|reading|measurement")
 
 
@@ -38,11 +40,15 @@ class Keys:
 
 def _word(name: Hashable) -> str:
     """A name without case, punctuation or a unit in brackets."""
-    return re.sub(r"[\[(].*[\])]|[\W_]", "", str(name).lower())
+    return _DECORATION.sub("", str(name).lower())
 
 
 def is_label_name(name: str) -> bool:
     return bool(_VARIABLE.fullmatch(_word(name)) or _word(name) in ("source", "target", "id"))
+
+
+def is_footer(cell: str) -> bool:
+    return bool(_FOOTER.fullmatch(cell))
 
 
 def column_named(frame: pd.DataFrame, name: str, setting: str) -> Hashable:
@@ -66,13 +72,14 @@ def find_time(frame: pd.DataFrame, settings: DataSettings) -> list[Hashable]:
     clocks = [name for name in texts if holds_times_of_day(frame[name])]
     if dates:
         date = max(dates, key=lambda name: frame[name].nunique()) if len(dates) > 1 else dates[0]
-        has_clock = frame[date].dropna().iloc[:100].astype(str).str.contains(":").any()
+        has_clock = opening_cells(frame[date], 100).astype(str).str.contains(":").any()
         hours = [numeric["hour"]] if "hour" in numeric and frame[date].duplicated().any() else []
         return [date] if has_clock else [date, *(clocks + hours)[:1]]
     if clocks:
         return clocks[:1]
     parts = list(takewhile(numeric.__contains__, ("year", "month", "day", "hour", "minute", "second")))
-    if len(parts) >= 3:
+    monthly = len(parts) == 2 and not frame.duplicated([numeric[part] for part in parts]).any()
+    if len(parts) >= 3 or monthly:
         return [numeric[part] for part in parts]
     for word, name in numeric.items():
         if _TIME.fullmatch(word) and (_runs_on(frame[name]) or _fills_a_lattice(frame[name], repeats=True)):
@@ -131,9 +138,8 @@ def find_keys(frame: pd.DataFrame, times: pd.Index | None, settings: DataSetting
     else:
         values = [name for name in rest if name not in texts]
     if not (repeated or variable) and len(values) == 1:  # each variable was stamped at its own instants
-        variable = [name for name in rest if name in texts and 1 < frame[name].nunique() <= len(frame) / 3][
-            :1
-        ]
+        labels = [name for name in rest if name in texts and 1 < frame[name].nunique() <= len(frame) / 3]
+        variable = labels[:1]
     if repeated and not variable:
         whole = (
             [name for name in rest if frame[name].dtype.kind in "iu"] if len(rest) == 2 and not texts else []

@@ -1,9 +1,7 @@
 """From a table of any shape to a `Series`."""
 
-import re
 import unicodedata
 from collections.abc import Hashable
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -12,13 +10,11 @@ from scdm_dist.config.data import DataSettings
 from scdm_dist.data.formats.formulas import unguard
 from scdm_dist.data.layout.numerals import to_numbers
 from scdm_dist.data.layout.ordering import in_time_order, pivot, restarts, steps_in
-from scdm_dist.data.layout.roles import find_keys, find_time, is_label_name, text_columns
-from scdm_dist.data.series import Series
+from scdm_dist.data.layout.roles import find_keys, find_time, is_footer, is_label_name, text_columns
+from scdm_dist.data.series import Series, require_distinct
 from scdm_dist.data.timeline.stamps import holds_dates, joined, localise, parse_times
-from scdm_dist.data.wording import count, left_out, listing
+from scdm_dist.data.wording import count, listing
 from scdm_dist.errors import InputError
-
-_FOOTER = re.compile(r"(grand |sub)?totals?|sum|summe|mean|average|```", re.IGNORECASE)
 
 
 def from_frame(frame: pd.DataFrame, settings: DataSettings) -> Series:
@@ -29,8 +25,7 @@ def from_frame(frame: pd.DataFrame, settings: DataSettings) -> Series:
     frame, row_labels = _with_keys_as_columns(frame, notes)
     frame = _without_footer(frame, notes)
     ignored = {str(name): name for name in frame.columns if named and str(name) in settings.ignore}
-    if ignored:
-        notes.append(left_out(ignored))
+    if ignored:  # now, so that none is taken for a time, a subject or a name
         frame = frame.drop(columns=list(ignored.values()))
     if frame.empty:
         raise InputError("The table has no values. Give a row per time step and a column per variable.")
@@ -73,9 +68,8 @@ def from_frame(frame: pd.DataFrame, settings: DataSettings) -> Series:
     values, sequence, times = in_time_order(values, sequence, times, names, notes)
     present, starts = np.unique(sequence, return_index=True)
     labels = tuple(subjects[code] for code in present) if keys.subject else None
-    series = Series(tuple(names), values, np.append(starts, len(values)), times, labels, tuple(notes))
-    series = replace(series, named=named or bool(keys.variable))
-    return series.without([name for name in settings.ignore if name not in ignored])
+    bounds, named = np.append(starts, len(values)), named or bool(keys.variable)
+    return Series(tuple(names), values, bounds, times, labels, tuple(notes), named, tuple(ignored))
 
 
 def _upright(frame: pd.DataFrame, transpose: bool | None) -> pd.DataFrame:
@@ -99,9 +93,7 @@ def _with_keys_as_columns(frame: pd.DataFrame, notes: list[str]) -> tuple[pd.Dat
     """Move an index of stamps or subjects into the columns. Row numbers are handed back, as a last resort."""
     if isinstance(frame.columns, pd.MultiIndex):
         frame = frame.set_axis(["/".join(map(str, levels)) for levels in frame.columns], axis=1)
-    if frame.columns.has_duplicates:
-        repeated = listing(frame.columns[frame.columns.duplicated()].unique())
-        raise InputError(f"Several columns have the same name: {repeated}. Rename or remove them.")
+    require_distinct(frame.columns)
     if frame.shape[1] and frame.columns[0] in ("", "Unnamed: 0") and _holds_row_numbers(frame.iloc[:, 0]):
         notes.append("The first column holds row numbers, and is not a variable.")
         frame = frame.set_index(frame.columns[0]).rename_axis(None)
@@ -129,7 +121,7 @@ def _without_footer(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     texts = text_columns(frame)
     while len(frame) > 1:
         cells = [(name, str(frame[name].iloc[-1]).strip()) for name in texts]
-        footer = [cell for name, cell in cells if _FOOTER.fullmatch(cell) and (frame[name] == cell).sum() < 2]
+        footer = [cell for name, cell in cells if is_footer(cell) and (frame[name] == cell).sum() < 2]
         if not footer:
             break
         notes.append(f"Left out the last row, marked {footer[0]}.")

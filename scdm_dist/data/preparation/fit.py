@@ -2,9 +2,8 @@
 
 import hashlib
 import os
-import zlib
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from itertools import pairwise
 
 import numpy as np
@@ -14,21 +13,19 @@ from scdm_dist.config import Config
 from scdm_dist.data.limits import check_memory, check_shape, check_windows
 from scdm_dist.data.panel import Panel, row_positions
 from scdm_dist.data.preparation.columns import Columns
+from scdm_dist.data.preparation.loader import Loader
 from scdm_dist.data.preparation.record import READING, Preparation, fingerprint
 from scdm_dist.data.preparation.summary import describe_columns, describe_removal, describe_size
 from scdm_dist.data.priors import Priors
 from scdm_dist.data.series import Series
 from scdm_dist.data.timeline.clock import choose_clock
-from scdm_dist.data.timeline.grid import Grid, make_grid
+from scdm_dist.data.timeline.grid import make_grid
 from scdm_dist.data.treatments.baseline import Baseline, Remover
-from scdm_dist.data.treatments.block import Block, ratio
-from scdm_dist.data.treatments.outages import find_fill_values, find_outages
+from scdm_dist.data.treatments.outages import find_blank_rows
 from scdm_dist.data.treatments.twins import find_twins
 
 _BLOCK_CELLS = 2**21
 _SAMPLE_CELLS = 2**22
-_EXPLAINED = 2e-5
-"""A residual this small, beside the series itself, is float32 rounding."""
 
 
 def prepare(series: Series, config: Config, train_share: float = 1.0) -> tuple[Panel, Preparation]:
@@ -39,12 +36,13 @@ def prepare(series: Series, config: Config, train_share: float = 1.0) -> tuple[P
     clock = choose_clock(series, config.resample)
     grid = make_grid(series, clock, config.gaps, notes)
     rows, variables = len(grid.ticks), len(series.names)
-    check_windows(grid.bounds, variables, config.lag)
+    check_windows(grid.bounds, variables, config.lag, config.resample)
     check_memory(
         series.values.nbytes + 4 * rows * variables, f"Preparing {rows:,} rows of {variables:,} variables"
     )
 
-    loader = _Loader(series, grid, _training_rows(grid.bounds, train_share), config.outages)
+    blank_rows = find_blank_rows(series.values, series.names)
+    loader = Loader(series, grid, _training_rows(grid.bounds, train_share), config.outages, blank_rows)
     remover = Remover(loader.load(_sample(series.names, rows))[0], clock, grid, loader.train, config)
     values = np.empty((rows, variables), np.float32)
 
@@ -99,76 +97,6 @@ def _sample(names: tuple[str, ...], rows: int) -> np.ndarray:
     """Columns that stand for the system, chosen by name so that their order does not matter."""
     wanted = min(len(names), max(16, _SAMPLE_CELLS // rows))
     return np.random.default_rng(0).permutation(np.argsort(names))[:wanted]
-
-
-@dataclass(frozen=True, eq=False)
-class _Loader:
-    """Takes columns into the working form, and out of it into the panel."""
-
-    series: Series
-    grid: Grid
-    train: np.ndarray
-    outages: bool
-
-    def load(self, columns: slice | np.ndarray) -> tuple[Block, Columns, bytes]:
-        values = np.array(self.series.values[:, columns], order="C")
-        digest = zlib.crc32(values.data).to_bytes(4)
-        values = values.astype(np.float64, copy=False)
-        facts = Columns.blank(values.shape[1])
-        unknown = ~np.isfinite(values)
-        if unknown.any():
-            facts.missing[:] = unknown.sum(axis=0)
-            facts.infinite[:] = np.isinf(values).sum(axis=0)
-        if self.outages and not np.isnan(fill := find_fill_values(values)).all():
-            filled = values == fill
-            facts.fill[:], facts.filled[:] = fill, filled.sum(axis=0)
-            values[filled] = np.nan
-            unknown |= filled
-        if self.outages and (found := find_outages(values, self.series.bounds)):
-            facts.outages[:], facts.zero_is_missing[:] = found[0].sum(axis=0), found[1]
-            unknown |= found[0]
-        if self.grid.moves_rows:
-            np.copyto(values, np.nan, where=unknown)
-            values = self.grid.place(values)
-            unknown = np.isnan(values)
-
-        # Centred in float64, where a level of 1e9 does not swallow the signal.
-        weights = (~unknown).astype(np.float32)
-        known = self._trained(weights).sum(axis=0, dtype=np.float64)
-        np.copyto(values, 0, where=unknown)
-        facts.center[:] = ratio(self._trained(values).sum(axis=0), known)
-        values -= facts.center
-        np.copyto(values, 0, where=unknown)
-        spread = self._deviation(values, known)
-        facts.empty[:] = known == 0
-        facts.constant[:] = (
-            spread <= np.abs(facts.center) * np.finfo(np.float64).eps * np.maximum(known, 4) / 4
-        )
-        facts.spread[:] = np.where(facts.constant, 1, spread)
-        standardised = np.multiply(
-            values, ~facts.constant / facts.spread, out=np.empty_like(weights), casting="same_kind"
-        )
-        return Block(standardised, weights), facts, digest
-
-    def finish(self, block: Block, facts: Columns, panel: np.ndarray) -> None:
-        known = self._trained(block.weights).sum(axis=0, dtype=np.float64)
-        mean = ratio(self._trained(block.values).sum(axis=0, dtype=np.float64), known)
-        block.subtract(block.weights * mean.astype(np.float32))
-        left = self._deviation(block.values, known)
-        facts.explained[:] = (left < _EXPLAINED) & ~facts.constant
-        facts.constant[:] |= facts.explained
-        facts.mean_left[:], facts.spread_left[:] = mean, np.where(facts.constant, 1, left)
-        block.weights *= facts.spread_left.astype(np.float32)
-        with np.errstate(invalid="ignore"):
-            np.divide(block.values, block.weights, out=panel)  # 0 / 0 puts the NaNs back
-        panel[:, facts.constant] = 0
-
-    def _trained(self, values: np.ndarray) -> np.ndarray:
-        return values if len(self.train) == len(values) else values[self.train]
-
-    def _deviation(self, centred: np.ndarray, known: np.ndarray) -> np.ndarray:
-        trained = self._trained(centred)
-        return np.sqrt(ratio(np.einsum("ij,ij->j", trained, trained), known))
 
 
 def _spread_outage_rule(columns: Columns) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import Counter
 from dataclasses import asdict, dataclass, fields, replace
 from itertools import pairwise
 from pathlib import Path
@@ -10,14 +11,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from scdm_dist.data.preparation.aligned import Aligned
 from scdm_dist.data.preparation.columns import Columns
-from scdm_dist.data.read import read
 from scdm_dist.data.series import Series
 from scdm_dist.data.timeline.clock import Clock, choose_clock
 from scdm_dist.data.timeline.grid import Grid, make_grid
 from scdm_dist.data.treatments.baseline import Baseline, Sitting, Timing, expected, gain_so_far
 from scdm_dist.data.treatments.cycles import Cycle
-from scdm_dist.data.treatments.outages import find_outages
+from scdm_dist.data.treatments.outages import find_blank_rows, find_outages
 from scdm_dist.data.wording import listing
 from scdm_dist.errors import InputError
 from scdm_dist.files import atomic_path, load_arrays, save_arrays
@@ -28,34 +29,6 @@ READING = (
     *("decimal", "encoding", "day_first", "timezone", "gaps"),
 )
 """The settings that new data is read with."""
-
-
-@dataclass(frozen=True, eq=False)
-class Aligned:
-    """New data in a fit's own units: data = values * scale + offset."""
-
-    values: np.ndarray
-    """float32 [row, variable] on the time grid. NaN where missing; a duplicate column is all zeros."""
-    bounds: np.ndarray
-    index: pd.Index
-    """Each row's time or number."""
-    recorded: np.ndarray
-    """bool [row]: False for a row that fills a gap."""
-    offset: np.ndarray
-    scale: np.ndarray
-    """Like `offset`, in the data's units and broadcastable to `values`."""
-    names: tuple[str, ...]
-    columns: Columns
-
-    def restore(self, values: np.ndarray) -> pd.DataFrame:
-        """Back in the data's units, with offsets, trends and cycles, and with duplicates filled in."""
-        restored = np.array(values, np.float64)
-        copied = self.columns.copied
-        restored[:, copied] = restored[:, self.columns.original[copied]] * self.columns.slope[copied]
-        restored *= self.scale
-        restored += self.offset
-        restored[:, self.columns.empty] = np.nan
-        return pd.DataFrame(restored, index=self.index, columns=list(self.names), copy=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,15 +88,12 @@ class Preparation:
 
     def apply(self, data: Any) -> Aligned:
         """Prepare new data as the training data was. Columns match by name."""
+        from scdm_dist.data.read import read  # opening a saved run needs no readers
+
         series = self._matched(read(data, **self.reading))
         grid, dated = self._grid(series)
         columns = self.columns
-        raw = np.where(np.isfinite(series.values), series.values, np.float64(np.nan))
-        raw[((raw == 0) & columns.zero_is_missing) | (raw == columns.fill)] = np.nan
-        mixed = (columns.outages > 0) & ~columns.zero_is_missing
-        if mixed.any() and (found := find_outages(raw[:, mixed], series.bounds)):
-            raw[:, mixed] = np.where(found[0], np.nan, raw[:, mixed])
-        values = grid.place(raw)
+        values = grid.place(self._without_outages(series))
         values -= columns.center
         values /= columns.spread
 
@@ -135,10 +105,29 @@ class Preparation:
         values[:, columns.copied | columns.empty] = 0
         offset *= columns.spread
         offset += columns.center
-        placed = values.astype(np.float32)
+        sequences = pd.Index(series.subjects or range(len(series.bounds) - 1), name="sequence")
         return Aligned(
-            placed, grid.bounds, grid.index, grid.recorded, offset, gain * columns.spread, self.names, columns
+            values=values.astype(np.float32),
+            bounds=grid.bounds,
+            index=grid.index,
+            recorded=grid.recorded,
+            offset=offset,
+            scale=gain * columns.spread,
+            names=self.names,
+            columns=columns,
+            sequences=sequences[grid.subject],
         )
+
+    def _without_outages(self, series: Series) -> np.ndarray:
+        """Only a column that had outages in training, or whose peers had, can have one now."""
+        columns = self.columns
+        raw = np.where(np.isfinite(series.values), series.values, np.float64(np.nan))
+        raw[((raw == 0) & columns.zero_is_missing) | (raw == columns.fill)] = np.nan
+        if (mixed := (columns.outages > 0) & ~columns.zero_is_missing).any():
+            blank_rows = find_blank_rows(series.values, series.names)
+            if found := find_outages(raw[:, mixed], series.bounds, blank_rows):
+                raw[:, mixed] = np.where(found[0], np.nan, raw[:, mixed])
+        return raw
 
     def _matched(self, series: Series) -> Series:
         if not len(series.values):
@@ -178,7 +167,8 @@ class Preparation:
             return offset, gain
         clocks = {wall: grid.position(self.clock, wall) for wall in (False, True)} if dated else None
         labelled = {label: number for number, label in enumerate(self.subjects or ())}
-        printed = {mark: number for number, mark in enumerate(self.fingerprints)}
+        alike = Counter(self.fingerprints)
+        printed = {mark: number for number, mark in enumerate(self.fingerprints) if alike[mark] == 1}
         for number, ends in enumerate(pairwise(np.searchsorted(grid.subject, np.arange(len(series.bounds))))):
             rows = slice(*ends)
             subject = printed.get(fingerprint(series.values[slice(*series.bounds[number : number + 2])]))
@@ -251,4 +241,7 @@ class Preparation:
 
 
 def fingerprint(values: np.ndarray) -> str:
-    return hashlib.sha256(np.nan_to_num(values[:8]).astype(np.float32).tobytes()).hexdigest()[:16]
+    """Of a sequence's first rows. Many sequences may start with a blank stretch, so that is passed over."""
+    openings = (np.nan_to_num(values[start : start + 8]) for start in range(0, len(values), 8))
+    opening = next((rows for rows in openings if rows.any()), np.zeros_like(values[:8]))
+    return hashlib.sha256(opening.astype(np.float32).tobytes()).hexdigest()[:16]

@@ -31,8 +31,14 @@ _DATE = re.compile(
 _DAY_OR_MONTH_FIRST = re.compile(r"\d{1,2}([-/.])\d{1,2}[-/.]\d")
 
 
+def opening_cells(column: pd.Series, number: int) -> pd.Series:
+    """The first cells that are not missing, seldom at the cost of a pass over the whole column."""
+    head = column.iloc[:number]
+    return column.dropna().iloc[:number] if head.hasnans else head
+
+
 def _mostly(column: pd.Series, match: re.Pattern[str], whole: bool) -> bool:
-    cells = [str(cell).strip() for cell in column.dropna().iloc[:50]]
+    cells = [str(cell).strip() for cell in opening_cells(column, 50)]
     return sum(bool(match.fullmatch(cell) if whole else match.match(cell)) for cell in cells) > len(cells) / 2
 
 
@@ -48,9 +54,10 @@ def holds_times_of_day(column: pd.Series) -> bool:
 
 def joined(parts: pd.DataFrame) -> pd.Series:
     """One column of stamps, from a date and a time of day or an hour, or from a year, a month and so on."""
-    if parts.shape[1] > 2:
+    if parts.dtypes.iloc[0].kind in "iuf":
         units = ["year", "month", "day", "hour", "minute", "second"]
-        return pd.to_datetime(parts.set_axis(units[: parts.shape[1]], axis=1), errors="coerce")
+        fields = {"day": 1} | {unit: part for unit, (_, part) in zip(units, parts.items(), strict=False)}
+        return pd.to_datetime(pd.DataFrame(fields), errors="coerce")
     date, clock = parts.iloc[:, 0], parts.iloc[:, 1]
     return date.astype(str) + " " + clock.astype(str) + (":00" if clock.dtype.kind in "iu" else "")
 

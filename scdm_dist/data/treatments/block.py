@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 
 @dataclass(eq=False)
@@ -28,6 +27,8 @@ class Groups:
     """Sums over groups of chosen rows."""
 
     def __init__(self, rows: np.ndarray, group: np.ndarray, groups: int, all_rows: int) -> None:
+        from scipy import sparse  # slow to load, and opening a saved run needs none of it
+
         self._members = sparse.csr_array((np.ones(len(rows), np.float32), (group, rows)), (groups, all_rows))
 
     def sum(self, values: np.ndarray) -> np.ndarray:

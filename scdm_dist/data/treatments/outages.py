@@ -3,6 +3,8 @@
 A real zero is approached like any other value. An outage is a leap to zero from several steps away.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from scdm_dist.data.treatments.block import ratio
@@ -10,6 +12,7 @@ from scdm_dist.data.treatments.block import ratio
 _CLEAR_LEAP = 3.0
 _LONE_LEAP = 8.0
 _PROBED_ROWS = 2048
+_PROBED_COLUMNS = 64
 _CODES = -np.array([99, 99.9, 99.99, 999, 999.9, 999.25, 9999, 9999.9, 99999, 32768], np.float32)
 
 
@@ -24,7 +27,29 @@ def find_fill_values(values: np.ndarray) -> np.ndarray:
     return fill
 
 
-def find_outages(values: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+def find_blank_rows(values: np.ndarray, names: Sequence[str]) -> np.ndarray:
+    """bool [row]: where most of the columns that chance never puts at zero are zero together.
+
+    A censored brain volume is written so. In centred data it makes no leap.
+    """
+    probe = values[:, np.argsort(names)[:: -(-len(names) // _PROBED_COLUMNS)]]
+    blank = np.zeros(len(values), bool)
+    if (probe == 0).any() and (signed := _ordinary_moves(probe)[1]).sum() >= 3:
+        zero = probe[:, signed] == 0
+        blank = zero.sum(axis=1) > np.maximum(np.isfinite(probe[:, signed]).sum(axis=1) / 2, 2)
+        # Where zeros also come singly, they may have met by chance.
+        blank &= _seldom_zero(zero, blank).mean() >= 0.5
+    return blank
+
+
+def _seldom_zero(zero: np.ndarray, blank: np.ndarray) -> np.ndarray:
+    """bool [column]: whether it is hardly ever zero outside the blank rows."""
+    return zero[~blank].sum(axis=0) <= 0.01 * np.count_nonzero(~blank)
+
+
+def find_outages(
+    values: np.ndarray, bounds: np.ndarray, blank: np.ndarray
+) -> tuple[np.ndarray, np.ndarray] | None:
     """bool [row, column] of the outages, and bool [column] of the columns whose every zero is one."""
     zero = values == 0
     if not zero.any():
@@ -43,7 +68,7 @@ def find_outages(values: np.ndarray, bounds: np.ndarray) -> tuple[np.ndarray, np
     leaping = np.bincount(column, leap > needed[column], columns)
     switches = (zeros > 0.4 * rows) & (runs > 10)  # off about as often as on: a state, not a fault
     every = ((leaping > runs / 2) | (fills_signed & (zeros >= 3 * runs) & (runs > 0))) & ~switches
-    zero &= every
+    zero &= every | (blank[:, None] & _seldom_zero(zero, blank)) if blank.any() else every
     # Where most zeros are real, as in a quiet night, a long run cut out of a busy stretch is still an outage.
     too_long_for_chance = (stop - start >= 4) & (rows * (zeros / rows)[column] ** (stop - start) < 1e-3)
     mixed = ~(every | (zeros > 0.4 * rows))[column] & (smaller_leap > _CLEAR_LEAP) & too_long_for_chance

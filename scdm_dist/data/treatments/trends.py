@@ -104,10 +104,8 @@ def _slow_noise(residual: np.ndarray, weights: np.ndarray, terms: int) -> tuple[
     within = np.einsum("ij,ij->j", residual, residual) - between
     freedom = (counts > 0).sum(axis=0) - terms
     carry = ratio((means[1:] * means[:-1]).sum(axis=0), np.square(means).sum(axis=0))
-    carry = np.clip(
-        carry + 1.2 * terms / _STRETCHES, 0, 0.9
-    )  # fitting the trend lowers it by about this much
+    lowered_by_the_fit = 1.2 * terms / _STRETCHES
+    carry = np.clip(carry + lowered_by_the_fit, 0, 0.9)
     wandering = ratio(between, within + 1e-10 * counts.sum(axis=0))
-    return ratio(between, freedom) * (1 + carry) / (1 - carry), np.where(
-        freedom >= 2 * terms, wandering, np.inf
-    )
+    long_run = ratio(between, freedom) * (1 + carry) / (1 - carry)
+    return long_run, np.where(freedom >= 2 * terms, wandering, np.inf)
