@@ -20,7 +20,7 @@ from scdm_dist.attribution.surrogates.terms import static_terms, table_terms
 from scdm_dist.config.build import build_config
 from scdm_dist.data.graphs import read_edges
 from scdm_dist.data.preparation import Preparation
-from scdm_dist.data.prepare import prepare
+from scdm_dist.data.preparation.fit import prepare
 from scdm_dist.data.read import read
 from scdm_dist.data.series import Series
 from scdm_dist.errors import InputError

@@ -39,7 +39,7 @@ VARIABLES_SHOWN = 20
 @click.option("--memory", metavar="SIZE", help="Working memory per worker.  [default: 256MiB]")
 @click.option(
     "--out",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=common.FILE,
     help="A new file.  [default: RUN/attributions.parquet]",
 )
 @click.option("--resume", is_flag=True, help="Finish the work that began on --out.")

@@ -94,3 +94,61 @@ def test_cause_far_outside_the_training_range_is_not_blamed_on_its_children(link
 
 def test_a_target_that_never_moved_has_no_cause(run):
     assert run.root_causes(incident(SPIKE), "errors").empty
+
+
+def test_latest_clear_excursion_is_explained_and_the_others_are_listed(run):
+    causes = run.root_causes(incident({(30, 1): 40, (80, 0): 20}), "x1")
+    assert causes["variable"][0] == "x0"
+    assert causes.attrs["at"] in (81, 82)
+    assert causes.attrs["excursions"] == [30, causes.attrs["at"]]
+
+
+def test_among_mild_excursions_the_one_with_an_unusual_cause_is_explained(run):
+    causes = run.root_causes(incident({(60, 0): 17, (30, 2): -7}), "x2")
+    assert causes.attrs["excursions"] == []
+    assert causes["variable"][0] == "x0"
+
+
+def test_slow_drift(run):
+    causes = run.root_causes(incident({(t, 0): (t - 50) / 40 for t in range(50, 300)}, rows=300), "x2")
+    assert causes["variable"][0] == "x0"
+
+
+def test_fault_downstream_of_a_smaller_one_keeps_its_own_credit(run):
+    causes = run.root_causes(incident({(60, 0): 7, (61, 1): 20}), "x2")
+    assert causes["variable"][0] == "x1"
+
+
+def test_target_that_was_constant_gets_the_causes_of_what_came_just_before(run):
+    first = run.root_causes(incident(SPIKE, errors_from=64), "errors").iloc[0]
+    assert (first["variable"], first["path"]) == ("x0", "x0 ?> errors")
+    alone = run.root_causes(incident({}, errors_from=64))
+    assert (alone.attrs["target"], alone.attrs["at"], alone["variable"][0]) == ("errors", 64, "errors")
+
+
+def test_target_that_is_a_copy_has_the_causes_of_its_original(history):
+    run = sd.fit(history.assign(x2_free=1 - 2 * history["x2"]), lag=2, progress=False)
+    data = incident(SPIKE).eval("x2_free = 1 - 2 * x2")
+    original, copy = (run.root_causes(data, target) for target in ("x2", "x2_free"))
+    assert copy["variable"][0] == "x0"
+    assert copy.attrs["deviation"] == pytest.approx(-2 * original.attrs["deviation"], rel=1e-3)
+
+
+def test_skewed_metrics_are_judged_on_their_own_scale():
+    def metrics(rows, seed, shocks=None):
+        data = system_b(rows, seed, shocks)
+        return data.assign(x1=np.exp(0.7 * data["x1"]), x4=np.exp(1.5 * data["x4"]))
+
+    run = sd.fit(metrics(1000, 0), lag=2, progress=False)
+    shifted = {(t, 0): 5 for t in range(60, 80)}
+    assert run.root_causes(metrics(100, 1, shifted), "x1")["variable"][0] == "x0"
+    everyday_peak = metrics(100, 1, {(60, 3): 10, (30, 4): 4})
+    assert run.root_causes(everyday_peak).attrs["target"] == "x3"
+
+
+@pytest.mark.parametrize("shocks", [{(600, 0): 30}, {(t, 0): 6 for t in range(600, 630)}])
+def test_incident_inside_the_fitted_data(shocks):
+    data = system_b(shocks=shocks)
+    causes = sd.fit(data, lag=2, progress=False).root_causes(data, "x2")
+    assert causes["variable"][0] == "x0"
+    assert abs(causes["time"][0] - 600) <= 2

@@ -1,6 +1,7 @@
-"""When an incident is taken to be, and how far back its causes are sought."""
+"""Which variable and time an incident is taken to be, and how far back its causes are sought."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,37 +11,97 @@ from scdm_dist.errors import InputError
 LONGEST_WINDOW = 500
 USUAL_RANGE = 2.0
 """Standard deviations within which a variable counts as normal."""
+UNUSUAL = 4.0
+"""The surprise, in standard errors, at which a variable is as likely disturbed as not."""
+CLEAR = 7.0
+"""The size from which an excursion is no matter of chance."""
 WANDERING_NOISE = 0.15
 """With less noise than this, a variable strays far from its mean with nothing wrong."""
+LONGEST_LULL = 5
+"""Steps within the usual range that do not end an excursion."""
+MOST_RIVALS, RIVAL_SHARE = 5, 0.6
+SHORTLIST = 20
+"""The variables with the highest peaks, among which the largest excursion is sought."""
 
 
-def deviations(values: np.ndarray, noise: np.ndarray, margin: int) -> np.ndarray:
-    """[row, variable]: distance from the usual value, or from the recent one for variables that wander."""
-    distance = np.abs(values)
-    wandering = noise < WANDERING_NOISE
-    if wandering.any():
-        slow = values[:, wandering]
-        recent = pd.DataFrame(slow).rolling(margin, min_periods=1).median().to_numpy()
-        distance[:, wandering] = np.abs(slow - recent) / (noise[wandering] * np.sqrt(margin / 2) + 1e-9)
-    return distance
+class Excursion(NamedTuple):
+    """A stretch of rows outside the usual range."""
+
+    row: int
+    """The row that stands for it: its peak or, in a long one, the peak soon after it took hold."""
+    size: float
+    """Its peak in standard deviations, and more the longer it lasts."""
 
 
-def excursion_start(deviation: np.ndarray, row: int, first: int) -> int:
-    """The row, from `first` on, where the target left its usual range on its way to `row`."""
-    calm = np.flatnonzero(deviation[first:row] < min(USUAL_RANGE, deviation[row] / 2))
-    return first + int(calm[-1]) + 1 if len(calm) else first
+@dataclass(frozen=True)
+class Deviations:
+    sizes: np.ndarray
+    """[row, variable], in standard deviations. NaN where missing."""
+    noise: np.ndarray
+    bounds: np.ndarray
+    margin: int
+    """The steps that an effect may take to build up."""
+
+    @classmethod
+    def of(cls, values: np.ndarray, noise: np.ndarray, bounds: np.ndarray, margin: int) -> "Deviations":
+        """Distance from the usual value, or from the recent one for variables that wander."""
+        sizes, wandering = np.abs(values), noise < WANDERING_NOISE
+        if wandering.any():
+            slow = values[:, wandering]
+            sequence = bounds.searchsorted(np.arange(len(slow)), "right")
+            recent = pd.DataFrame(slow).groupby(sequence).rolling(margin, min_periods=1).median().to_numpy()
+            sizes[:, wandering] = np.abs(slow - recent) / (noise[wandering] * np.sqrt(margin / 2) + 1e-9)
+        return cls(sizes, noise, bounds, margin)
+
+    def farthest(self, rows: slice) -> tuple[int, int]:
+        """The row and the fitted variable of the highest peak within `rows`."""
+        sizes = self._fitted(rows)
+        row, column = divmod(int(sizes.argmax()), sizes.shape[1])
+        return rows.start + row, column
+
+    def most_disturbed(self) -> int:
+        """The fitted variable with the largest excursion."""
+        shortlist = np.argsort(-self._fitted(slice(None)).max(0), kind="stable")[:SHORTLIST]
+        shortlist = [column for column in shortlist.tolist() if np.isfinite(self.noise[column])]
+        return max(shortlist, key=lambda column: max(one.size for one in self.excursions(column)), default=0)
+
+    def excursions(self, column: int) -> list[Excursion]:
+        """Earliest first. If the variable never leaves its usual range, its farthest row."""
+        deviation = np.nan_to_num(self.sizes[:, column], nan=-1)
+        outside = np.flatnonzero(deviation > USUAL_RANGE)
+        if not len(outside):
+            return [Excursion(int(deviation.argmax()), float(deviation.max()))]
+        # The slower a variable, the less each further step outside says.
+        independence = np.clip(np.nan_to_num(self.noise[column]), 0, 1) ** 2 / 2
+        sequence = self.bounds.searchsorted(outside, "right")
+        apart = (np.diff(outside) > LONGEST_LULL + 1) | (np.diff(sequence) > 0)
+        found = []
+        for rows in np.split(outside, np.flatnonzero(apart) + 1):
+            sizes = deviation[rows].astype(np.float64)
+            took_hold = rows[np.argmax(sizes >= min(sizes.max() / 2, CLEAR))]
+            row = rows[sizes[rows < took_hold + self.margin].argmax()]
+            lasting = np.sum(np.sort(sizes)[:-1] ** 2 - USUAL_RANGE**2)
+            found.append(Excursion(int(row), float(np.sqrt(sizes.max() ** 2 + independence * lasting))))
+        return found
+
+    def window(self, column: int, row: int) -> int:
+        """The steps since the variable left its usual range on its way to `row`, and a margin."""
+        first, deviation = self.sequence_start(row), self.sizes[:, column]
+        calm = np.flatnonzero(deviation[first:row] < min(USUAL_RANGE, deviation[row] / 2))
+        left = first + int(calm[-1]) + 1 if len(calm) else first
+        return min(row - left + self.margin, LONGEST_WINDOW)
+
+    def sequence_start(self, row: int) -> int:
+        return int(self.bounds[self.bounds.searchsorted(row, "right") - 1])
+
+    def _fitted(self, rows: slice) -> np.ndarray:
+        return np.where(np.isfinite(self.noise), np.nan_to_num(self.sizes[rows]), -1)
 
 
-def sequence_start(bounds: np.ndarray, row: int) -> int:
-    return int(bounds[np.searchsorted(bounds, row, "right") - 1])
-
-
-def worst_row(deviation: np.ndarray, bounds: np.ndarray, margin: int) -> int:
-    """The peak of the largest excursion, or its peak within `margin` rows if it goes on for longer."""
-    peak = int(np.nanargmax(deviation))
-    start = excursion_start(deviation, peak, sequence_start(bounds, peak))
-    early = deviation[start : min(peak + 1, start + margin)]
-    return peak if np.isnan(early).all() else start + int(np.nanargmax(early))
+def largest(found: list[Excursion]) -> list[int]:
+    """The rows of the largest excursion, and of the few that chance alone could have put behind it."""
+    ranked = sorted(found, key=lambda one: -one.size)[:MOST_RIVALS]
+    return [one.row for one in ranked if one.size >= RIVAL_SHARE * ranked[0].size]
 
 
 def row_at(index: pd.Index, at: Any) -> int:

@@ -1,7 +1,7 @@
 """Replaying a stretch of data with some of its innovations scaled or removed.
 
-x(t) = forecast(x(t - window), ..., x(t - 1)) + innovation(t). Tensors are [..., step, variable], in `Panel`
-units. Only states are kept between steps, so memory does not grow with the forecaster's size.
+x(t) = forecast(x(t - window), ..., x(t - 1)) + innovation(t). Tensors are [..., step, variable], in the
+forecaster's units. Only states are kept between steps, so memory does not grow with the forecaster's size.
 """
 
 import numpy as np
@@ -20,10 +20,10 @@ class Replay:
     ) -> None:
         """`before` is up to a window of rows ahead of `observed`. A missing value has no innovation."""
         self.forecaster, self.window, self.fitted = forecaster, forecaster.window, torch.tensor(fitted)
+        self.observed, self.lacking = observed, self.window - len(before)
+        """`lacking` is the number of steps that are forecast without a full history."""
         self.states = torch.tensor(np.concatenate([before, observed]), dtype=torch.float32)
-        self.states = torch.nn.functional.pad(
-            self.states, (0, 0, self.window - len(before), 0), value=torch.nan
-        )
+        self.states = torch.nn.functional.pad(self.states, (0, 0, self.lacking, 0), value=torch.nan)
         self.forecasts = torch.empty(observed.shape)
         with torch.no_grad():
             for t, row in enumerate(self.states[self.window :]):
