@@ -3,6 +3,7 @@
 import socket
 from urllib.parse import urlsplit
 
+from scdm_dist.credentials import without_credentials
 from scdm_dist.errors import InputError
 
 CONNECT_SECONDS = 5
@@ -17,4 +18,4 @@ def require_listening(address: str) -> None:
             raise ValueError("an address has a host and a port")
         socket.create_connection((parts.hostname, port), CONNECT_SECONDS).close()
     except (OSError, ValueError) as error:
-        raise InputError(f"No Ray cluster answers at {address}: {error}") from error
+        raise InputError(f"No Ray cluster answers at {without_credentials(address)}: {error}") from error

@@ -13,7 +13,6 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from scdm_dist.errors import InputError
 
-Value = str | int | float
 MOST_SWEEP_POINTS = 10_000
 MOST_UPLOAD_BYTES = 500 * 2**20
 JOB_FILE = ".scdm-job.yaml"
@@ -28,20 +27,20 @@ class Job(BaseModel):
     name: str = Field(pattern=r"^[\w.-]+$")
     commands: list[str] = Field(min_length=1)
     """Run in order. `$out` is the results folder, and any other `$name` is a value or a sweep's."""
-    values: dict[str, Value | None] = {}
+    values: dict[str, str | None] = {}
     """One left empty must be given with `--set`."""
-    sweep: dict[str, list[Value]] = {}
+    sweep: dict[str, list[str]] = {}
     """The commands run for every combination, each with its own `$out` and a nested MLflow run."""
     files: list[Path] = []
     """Small files or folders, relative to the job file, that the commands find in their working folder."""
     runtime_env: dict[str, Any] = {}
     """Passed to Ray: `env_vars`, `pip` and so on."""
 
-    def points(self) -> list[dict[str, Value]]:
+    def points(self) -> list[dict[str, str]]:
         """Without a sweep there is one, which is empty."""
         return [dict(zip(self.sweep, each, strict=True)) for each in itertools.product(*self.sweep.values())]
 
-    def arguments(self, point: dict[str, Value], out: Path) -> list[list[str]]:
+    def arguments(self, point: dict[str, str], out: Path) -> list[list[str]]:
         """Each command's words after `scdm`. Blanks are filled last, so a value is never split or run."""
         values = {**self.values, **point, "out": out}
         return [
@@ -53,7 +52,7 @@ class Job(BaseModel):
 def load_job(path: Path, assignments: tuple[str, ...] = ()) -> Job:
     """Read and check a job file. An assignment is `name=value`, or `name=a,b,c` for a sweep's name."""
     try:
-        job = Job.model_validate(yaml.safe_load(path.read_bytes()))
+        job = Job.model_validate(_parse(path.read_bytes()))
     except (OSError, yaml.YAMLError) as error:
         raise InputError(f"Cannot read the job file {path}: {error}") from error
     except ValidationError as error:
@@ -62,7 +61,7 @@ def load_job(path: Path, assignments: tuple[str, ...] = ()) -> Job:
     for assignment in assignments:
         name, equals, value = assignment.partition("=")
         if equals and name in job.sweep:
-            job.sweep[name] = list(value.split(","))
+            job.sweep[name] = value.split(",")
         elif equals and name in job.values:
             job.values[name] = value
         else:
@@ -70,6 +69,16 @@ def load_job(path: Path, assignments: tuple[str, ...] = ()) -> Job:
             raise InputError(f"--set {assignment} is not NAME=VALUE for a name of this job ({known}).")
     _check(job)
     return job.model_copy(update={"files": [path.parent / file for file in job.files]})
+
+
+def _parse(text: bytes) -> Any:
+    """Values and sweeps stay as they were typed. YAML would read 010 as 8, and 12:30 as 750."""
+    fields, typed = yaml.safe_load(text), yaml.load(text, yaml.BaseLoader)
+    for key in ("values", "sweep"):
+        if isinstance(fields, dict) and isinstance(fields.get(key), dict):
+            blank = {name: None for name, value in fields[key].items() if value is None}
+            fields[key] = typed[key] | blank
+    return fields
 
 
 def _check(job: Job) -> None:

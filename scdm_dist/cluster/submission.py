@@ -1,6 +1,5 @@
 """Hand a job to Ray's job API, and follow it to its true end."""
 
-import asyncio
 import os
 import shlex
 import sys
@@ -10,19 +9,21 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-import aiohttp
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobStatus, JobSubmissionClient
 
 from scdm_dist.cluster.addresses import require_listening
 from scdm_dist.cluster.embedded import environment
 from scdm_dist.cluster.job import JOB_FILE, Job, pack
+from scdm_dist.credentials import without_credentials
 from scdm_dist.errors import InputError, RunError
 
 FORWARDED = ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME")
 """All that a job gets of the submitter's environment."""
 SILENCE_SECONDS = 120
 """How long the job API may be out of reach before following ends."""
+SHORTEST_PAUSE, LONGEST_PAUSE, PAUSE_SHARE = 0.1, 5.0, 0.01
+"""Between two looks at a job: seconds, and a share of the time that it has run."""
 
 
 class Outcome(NamedTuple):
@@ -40,7 +41,9 @@ class Submitter:
             with environment({"RAY_API_SERVER_ADDRESS": address}):
                 self._client = JobSubmissionClient(address)
         except (OSError, RuntimeError, AuthenticationError) as error:
-            raise InputError(f"Cannot use Ray's job API at {address}: {error}") from error
+            raise InputError(
+                without_credentials(f"Cannot use Ray's job API at {address}: {error}")
+            ) from error
 
     def submit(self, job: Job, job_id: str, options: list[str]) -> None:
         """Have the head run `scdm submit JOB --here` with `options`."""
@@ -61,31 +64,25 @@ class Submitter:
                 raise RunError(f"Ray did not accept the job: {error}") from error
 
     def follow(self, job_id: str, write: Callable[[str], None]) -> Outcome:
-        """Pass on the job's output until it ends. A dropped connection is made again."""
+        """Pass on the job's output until it ends, through short losses of the connection.
+
+        It polls, because Ray's own stream of logs sleeps for seconds at the start and the end of every job.
+        """
         written = 0
-
-        async def relay() -> None:
-            nonlocal written
-            position = 0
-            async for text in self._client.tail_job_logs(job_id):  # Starts from the top each time.
-                write(text[max(0, written - position) :])
-                position += len(text)
-                written = max(written, position)
-
-        silent_since = None
+        began = answered = time.monotonic()
         while True:
             try:
-                self._client.get_job_status(job_id)
-                silent_since = None
-                asyncio.run(relay())
-                info = self._client.get_job_info(job_id)
+                info = self._client.get_job_info(job_id)  # First, so that an ended job's log is whole.
+                log = self._client.get_job_logs(job_id)
+            except (OSError, RuntimeError) as error:
+                if time.monotonic() - answered > SILENCE_SECONDS:
+                    raise RunError(f"Lost sight of the job {job_id}, which may still run: {error}") from error
+            else:
+                write(log[written:])
+                written, answered = max(written, len(log)), time.monotonic()
                 if info.status.is_terminal():
                     return _outcome(info.status, info.driver_exit_code, info.message)
-            except (OSError, RuntimeError, aiohttp.ClientError) as error:
-                silent_since = silent_since or time.monotonic()
-                if time.monotonic() - silent_since > SILENCE_SECONDS:
-                    raise RunError(f"Lost sight of the job {job_id}, which may still run: {error}") from error
-            time.sleep(1)
+            time.sleep(min(SHORTEST_PAUSE + PAUSE_SHARE * (time.monotonic() - began), LONGEST_PAUSE))
 
 
 def _outcome(status: JobStatus, exit_code: int | None, message: str | None) -> Outcome:

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from scdm_dist.cluster.connect import ray_pool
+from scdm_dist.cluster.submission import Submitter
 from scdm_dist.errors import InputError
 
 pytestmark = pytest.mark.ray
@@ -90,3 +91,5 @@ def test_an_address_where_nothing_listens_is_refused():
         address = f"127.0.0.1:{unused.getsockname()[1]}"
         with pytest.raises(InputError, match="No Ray cluster answers"), ray_pool(1, address, None, print):
             pass
+        with pytest.raises(InputError, match=r"answers at http://\*\*\*@127"):
+            Submitter(f"http://ada:hunter2@{address}")

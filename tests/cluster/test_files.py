@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scdm_dist.cli import scdm
-from scdm_dist.cluster.job import Job, load_job
+from scdm_dist.cluster.job import JOB_FILE, Job, load_job, pack
 from scdm_dist.config import Config
 from scdm_dist.errors import InputError
 
@@ -49,7 +49,19 @@ def test_a_value_stays_one_word(text):
 
 def test_a_sweep_has_every_combination_and_can_be_changed():
     job = load_job(ROOT / "jobs/sweep.yaml", ("data=x", "seed=7,8"))
-    assert [tuple(point.values()) for point in job.points()] == [("7", 3), ("7", 6), ("8", 3), ("8", 6)]
+    assert [tuple(point.values()) for point in job.points()] == list(itertools.product("78", "36"))
+
+
+def test_values_reach_the_commands_as_they_were_typed_also_on_the_head(tmp_path):
+    (tmp_path / "job.yaml").write_text(
+        "name: a\ncommands: [scdm root-cause $sensor $at $day $flag]\n"
+        "values:\n  sensor: 010\n  at: 12:30\n  day: 2019-01-01\nsweep: {flag: [no, 1.10]}"
+    )
+    pack(load_job(tmp_path / "job.yaml"), tmp_path)
+    job = load_job(tmp_path / JOB_FILE)
+    assert [job.arguments(point, tmp_path) for point in job.points()] == [
+        [["root-cause", "010", "12:30", "2019-01-01", flag]] for flag in ("no", "1.10")
+    ]
 
 
 @pytest.mark.parametrize(
