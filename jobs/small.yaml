@@ -4,7 +4,8 @@ name: small
 values:
   variables: 20
   length: 500
+  workers: 1  # So small a fit would use none, and leave the cluster untried.
 commands:
   - scdm simulate var --variables $variables --length $length --out $out/data
-  - scdm fit $out/data/series.csv --lag 3 --out $out/run
+  - scdm fit $out/data/series.csv --lag 3 --workers $workers --out $out/run
   - scdm evaluate $out/run --truth $out/data/truth.csv

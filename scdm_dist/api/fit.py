@@ -14,10 +14,11 @@ from scdm_dist.config.build import ConfigSource, build_config
 from scdm_dist.data.limits import check_size
 from scdm_dist.data.panel import Panel
 from scdm_dist.data.preparation import Preparation
-from scdm_dist.data.prepare import prepare
+from scdm_dist.data.preparation.fit import prepare
 from scdm_dist.data.read import read
 from scdm_dist.errors import InputError
 from scdm_dist.execution.events import Listener
+from scdm_dist.files import local_path
 from scdm_dist.results import folder as folders
 from scdm_dist.results import storage
 from scdm_dist.results.run import Run
@@ -28,6 +29,9 @@ if TYPE_CHECKING:
     from scdm_dist.tracking.tracker import Tracker
 
 REPORT = "report.html"
+SMALL_VARIABLES, SMALL_LAGGED_VALUES = 300, 10**6
+LONG_LAG = 20
+"""What a lag that is yet to be chosen counts as."""
 
 
 def fit(
@@ -54,7 +58,7 @@ def fit(
         lag: The longest delay to consider, in time steps. Chosen from the data if left out.
         config: A `Config`, a dict, or a YAML, JSON or TOML file. `settings` override it.
         workers: How many Ray workers to use; 0 is this process alone. By default, one per GPU where
-            there are several or inside a Ray job, and otherwise 0.
+            there are several or inside a Ray job, unless the fit is small, and otherwise 0.
         address: A Ray cluster to join.
         device: `cpu` or `cuda`. By default, a GPU if there is one.
         out: A new or empty folder for checkpoints and the result.
@@ -67,7 +71,7 @@ def fit(
         settings: Any field of `Config`.
     """
     chosen = build_config(config, **settings | ({} if lag is None else {"lag": lag}))
-    folder = None if out is None else folders.local_path(out)
+    folder = None if out is None else local_path(out)
     if folder:
         folders.check_free(folder, resume)
     elif resume or report:
@@ -76,7 +80,8 @@ def fit(
 
     from scdm_dist.api.session import uses_ray, workspace  # after the data's checks, since torch loads slowly
 
-    uses_ray(workers, address, device)
+    if uses_ray(workers, address, device) and not (workers or address) and _is_small(panel, chosen, device):
+        workers, device = 0, "cpu"
     estimate = check_size(panel, chosen, 0 if address else workers or 0)
     digests = {"data": preparation.digest, "prior knowledge": _digest_of_constraints(panel)}
     with ExitStack() as stack:
@@ -90,7 +95,7 @@ def fit(
         else:
             checkpoints = folder and folder / folders.CHECKPOINTS
             hearing: Sequence[Listener] = [*listeners, tracker] if tracker else listeners
-            with workspace(workers, address, device, progress, checkpoints, hearing) as space:
+            with workspace(workers, address, device, progress, checkpoints, hearing, trains=True) as space:
                 findings = load_preset(chosen.preset).discover(panel, chosen, space)
             run = Run(chosen, preparation, findings, timings | space.timings, peak_memory(), folder)
             if folder:
@@ -116,6 +121,17 @@ def _prepare(data: Any, config: Config) -> tuple[Panel, Preparation, dict[str, f
     if hasattr(preset, "check"):
         preset.check(panel, config)
     return panel, preparation, timings | {"prepare": time.perf_counter() - started}
+
+
+def _is_small(panel: Panel, config: Config, device: str | None) -> bool:
+    """Whether one core is done with the fit in about the time that workers take to start."""
+    return (
+        device != "cuda"
+        and config.preset == "screened"
+        and config.steps is None
+        and panel.variables <= SMALL_VARIABLES
+        and panel.values.size * (config.lag or LONG_LAG) <= SMALL_LAGGED_VALUES
+    )
 
 
 def _digest_of_constraints(panel: Panel) -> str:

@@ -3,9 +3,8 @@
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
-from typing import TYPE_CHECKING
 
 from scdm_dist.execution.events import (
     Event,
@@ -16,9 +15,6 @@ from scdm_dist.execution.events import (
     StageFinished,
     StageStarted,
 )
-
-if TYPE_CHECKING:
-    from rich.progress import Progress, TaskID
 
 SECONDS_BETWEEN_LINES = 10
 RECOVERIES = {
@@ -34,72 +30,83 @@ def say(text: str) -> None:
 
 @contextmanager
 def show_progress() -> Iterator[Listener]:
-    if not sys.stderr.isatty():
-        yield Lines()
-        return
-    from rich import progress
-    from rich.console import Console
+    """A stage may be entered many times, so its time is told once, when all work is done."""
+    timings: dict[str, float] = {}
+    with _bars() if sys.stderr.isatty() else nullcontext(Lines()) as display:
 
-    columns = (
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-        progress.TimeRemainingColumn(elapsed_when_finished=True),
-    )
-    with progress.Progress(
-        "{task.description:<16}", *columns, console=Console(stderr=True), redirect_stdout=False
-    ) as bars:
-        yield Bars(bars)
+        def listen(event: Event) -> None:
+            match event:
+                case Noted(text):
+                    say(text)
+                case Recovered(cause):
+                    say(RECOVERIES[cause])
+                case StageFinished(stage, seconds):
+                    timings[stage] = seconds
+            display(event)
+
+        yield listen
+    if longer := [f"{stage} {seconds:.1f} s" for stage, seconds in timings.items() if seconds >= 0.05]:
+        say(f"Time by stage: {', '.join(longer)}.")
 
 
 class Lines:
-    """Stages of a single piece are left out: they come and go inside others."""
+    """Breaks a long silence with where the work stands."""
 
     def __init__(self) -> None:
         self._totals: dict[str, int] = {}
+        """Of the stages under way."""
         self._first: dict[str, tuple[float, int]] = {}
         self._said = time.monotonic()
 
     def __call__(self, event: Event) -> None:
+        now = time.monotonic()
         match event:
             case StageStarted(stage, total):
+                if not self._totals:  # inner stages come and go too often
+                    self._say_if_due(now, f"{stage}: started")
                 self._totals[stage] = total
                 self._first.pop(stage, None)
             case StageAdvanced(stage, done):
-                now, total = time.monotonic(), self._totals[stage]
                 began, done_then = self._first.setdefault(stage, (now, done))
-                if now - self._said >= SECONDS_BETWEEN_LINES and done_then < done < total:
+                if done_then < done < (total := self._totals[stage]):
                     left = timedelta(seconds=round((now - began) * (total - done) / (done - done_then)))
-                    say(f"{stage}: {done:,} of {total:,}, about {left} left")
-                    self._said = now
-            case StageFinished(stage, seconds) if self._totals[stage] > 1:
-                say(f"{stage}: done in {seconds:.1f} s")
-            case _:
-                _say_news(event)
+                    self._say_if_due(now, f"{stage}: {done:,} of {total:,}, about {left} left")
+            case StageFinished(stage):
+                self._totals.pop(stage, None)
 
-
-class Bars:
-    def __init__(self, bars: "Progress") -> None:
-        self._bars = bars
-        self._tasks: dict[str, TaskID] = {}
-        self._done: dict[str, int] = {}
-
-    def __call__(self, event: Event) -> None:
-        match event:
-            case StageStarted(stage, total) if total > 1:
-                self._tasks[stage] = self._bars.add_task(stage, total=total)
-            case StageAdvanced(stage, done) if stage in self._tasks:
-                self._done[stage] = done
-                self._bars.update(self._tasks[stage], completed=done)
-            case StageFinished(stage) if stage in self._tasks:  # training may stop before its total
-                done = self._done.pop(stage, 0)
-                self._bars.update(self._tasks.pop(stage), completed=done, total=done)
-            case _:
-                _say_news(event)
-
-
-def _say_news(event: Event) -> None:
-    match event:
-        case Noted(text):
+    def _say_if_due(self, now: float, text: str) -> None:
+        if now - self._said >= SECONDS_BETWEEN_LINES:
             say(text)
-        case Recovered(cause):
-            say(RECOVERIES[cause])
+            self._said = now
+
+
+@contextmanager
+def _bars() -> Iterator[Listener]:
+    """One bar per stage, which starts again with each pass. Stages of a single piece get none."""
+    from rich import progress
+    from rich.console import Console
+
+    columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn()
+    bars = progress.Progress(
+        "{task.description:<16}",
+        *columns,
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    )
+    tasks: dict[str, progress.TaskID] = {}
+
+    def display(event: Event) -> None:
+        match event:
+            case StageStarted(stage, total) if stage in tasks:
+                bars.reset(tasks[stage], total=total)
+            case StageStarted(stage, total) if total > 1:
+                tasks[stage] = bars.add_task(stage, total=total)
+            case StageAdvanced(stage, done) if stage in tasks:
+                bars.update(tasks[stage], completed=done)
+            case StageFinished(stage) if stage in tasks:  # training may stop before its total
+                done = bars.tasks[tasks[stage]].completed
+                bars.update(tasks[stage], completed=done, total=done)
+
+    with bars:
+        yield display

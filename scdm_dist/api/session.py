@@ -5,6 +5,7 @@ import signal
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
 from numbers import Integral
 from pathlib import Path
 
@@ -26,9 +27,12 @@ def uses_ray(workers: int | None, address: str | None, device: str | None) -> bo
         raise InputError("workers=0 runs in this process. Leave out either it or the address.")
     in_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
     if workers or (workers is None and (address or in_job)):
+        if not find_spec("ray"):
+            raise InputError("Workers need Ray, which is not installed. Install it, or ask for 0 workers.")
         return True
     choose_device(device)
-    return workers is None and device in (None, "cuda") and torch.cuda.device_count() > 1
+    several_gpus = device in (None, "cuda") and torch.cuda.device_count() > 1
+    return workers is None and several_gpus and find_spec("ray") is not None
 
 
 @contextmanager
@@ -39,7 +43,9 @@ def workspace(
     progress: bool = False,
     checkpoints: Path | None = None,
     listeners: Sequence[Listener] = (),
+    trains: bool = False,
 ) -> Iterator[Workspace]:
+    """If the work `trains`, the parameter server starts along with the workers, and not on first use."""
     hearing = list(listeners)
 
     def tell(event: Event) -> None:
@@ -53,7 +59,7 @@ def workspace(
         if uses_ray(workers, address, device):
             from scdm_dist.cluster.connect import ray_pool
 
-            pool = stack.enter_context(ray_pool(workers, address, device and str(device), tell))
+            pool = stack.enter_context(ray_pool(workers, address, device and str(device), tell, trains))
             hearing.append(pool.listener)
             yield Workspace(pool, hearing, checkpoints)
         else:

@@ -1,5 +1,7 @@
 """The `scdm` command. Each module's `command` imports what it needs only when it runs."""
 
+import atexit
+import gc
 import signal
 import sys
 import warnings
@@ -48,5 +50,8 @@ def scdm() -> None:
 
 
 def main() -> None:
+    # Python would search all that torch and pandas load for garbage: often on the way, and again at exit.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     scdm(prog_name="scdm")

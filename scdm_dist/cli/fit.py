@@ -30,22 +30,16 @@ def command(
     **options: Any,
 ) -> None:
     """Find the causal graph of DATA. Several files are several sequences."""
+    tracking = common.tracking_target(track, tracking_uri)
+
     from scdm_dist.config.build import build_config
 
     named = {name: value for name in ("lag", "preset", "seed") if (value := options.pop(name)) is not None}
     settings = build_config(config, **common.parse_assignments(assignments) | named)
-    tracking = common.tracking_target(track, tracking_uri)
 
     from scdm_dist.api.fit import REPORT, fit
 
-    run = fit(
-        list(data),
-        config=settings,
-        report=True,
-        track=tracking,
-        progress=not quiet,
-        **options,
-    )
+    run = fit(list(data), config=settings, report=True, track=tracking, progress=not quiet, **options)
     edges, out = run.edges(), options["out"].rstrip("/")
     click.echo(common.edge_lines(edges, EDGES_SHOWN))
     click.echo(f"Edges: {len(edges):,} among {len(run.names):,} variables, in {out}/edges.parquet")

@@ -19,7 +19,11 @@ from scdm_dist.execution.events import Listener
 
 @contextmanager
 def ray_pool(
-    workers: int | None, address: str | None, device: str | None, listener: Listener
+    workers: int | None,
+    address: str | None,
+    device: str | None,
+    listener: Listener,
+    with_server: bool = False,
 ) -> Iterator[RayPool]:
     """Workers on the caller's Ray session, at `address`, on the cluster of this job, or on an embedded Ray.
 
@@ -40,13 +44,13 @@ def ray_pool(
             placement = on_this_machine(workers, device)
             # Ray starts a process per CPU ahead of time, and the server needs one too.
             gpus = torch.cuda.device_count() if placement.gpus else 0
-            stack.enter_context(embedded_ray(placement.workers + 1, gpus))
+            stack.enter_context(embedded_ray(placement.workers + with_server, gpus))
         else:
             stack.enter_context(_joined(str(address)))
             placement = on_cluster(workers, device)
         pool = RayPool(placement, listener)
         stack.callback(pool.close)
-        pool.start()
+        pool.start(with_server)
         yield pool
 
 

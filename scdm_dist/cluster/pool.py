@@ -69,17 +69,18 @@ class RayPool:
         """Constant through losses, so that work is cut up as in an undisturbed run."""
         return self._placement.workers
 
-    def start(self) -> None:
+    def start(self, with_server: bool) -> None:
         """Wait for all workers. On a cluster that is growing one will do, and the others join later."""
         for rank in range(self.size):
             self.members.append(self._hire(rank))
-        if not self._placement.gpus:
+        if with_server and not self._placement.gpus:
             self.server_actor = self._start_server()  # Loads PyTorch while the workers do.
         if self._placement.elastic:
             self._notify(Noted("Waiting for the cluster to provide workers."))
         while len(self._seated()) < (1 if self._placement.elastic else self.size):
             self._next_answer([])
-        self._host(0, None)
+        if with_server:
+            self._host(0, None)
 
     def close(self) -> None:
         for actor in [self.server_actor, *(member.actor for member in self.members)]:

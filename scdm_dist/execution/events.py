@@ -18,6 +18,8 @@ class StageAdvanced:
 
 @dataclass(frozen=True)
 class StageFinished:
+    """A pass of the stage is over. `seconds` adds up all of its passes so far."""
+
     stage: str
     seconds: float
 

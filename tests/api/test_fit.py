@@ -1,10 +1,12 @@
 import signal
+import sys
 
+import numpy as np
 import pytest
 
 import scdm_dist as sd
-from scdm_dist.api import progress
-from scdm_dist.execution.events import Measured
+from scdm_dist.api import progress, session
+from scdm_dist.execution.events import Measured, StageFinished, StageStarted
 from tests.api.systems import chain, quick_fit
 
 
@@ -60,7 +62,46 @@ def test_a_log_gets_the_summary_and_plain_lines_of_progress(capsys, monkeypatch)
     assert (
         log.index(run.preparation.summary[0]) < log.index("GB of memory") < log.index("train: 3 of 6, about")
     )
+    assert "train: started" in log and "validate: started" not in log
     assert {"read", "prepare", "train", "validate"} <= set(run.timings)
+
+
+def test_a_stage_of_many_passes_is_told_once_with_its_whole_time(capsys):
+    with progress.show_progress() as listen:
+        for seconds in (1.0, 2.5, 4.0):
+            listen(StageStarted("screen", 4))
+            listen(StageFinished("screen", seconds))
+    assert capsys.readouterr().err == "Time by stage: screen 4.0 s.\n"
+
+
+@pytest.mark.parametrize(
+    ("asked", "on_workers"),
+    [
+        ({}, False),
+        ({"workers": 1}, True),
+        ({"address": "auto"}, True),
+        ({"device": "cuda"}, True),
+        ({"preset": "paper"}, True),
+        ({"steps": 10**6}, True),
+        ({"data": np.random.default_rng(0).normal(size=(400, 301))}, True),
+    ],
+)
+def test_inside_a_job_only_a_small_fit_goes_without_workers(monkeypatch, asked, on_workers):
+    def choose(workers, address, device, *_, **__):
+        raise LookupError(session.uses_ray(workers, address, device))
+
+    monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")
+    monkeypatch.setattr(session, "workspace", choose)
+    with pytest.raises(LookupError, match=str(on_workers)):
+        sd.fit(**{"data": chain(), "lag": 2} | asked)
+
+
+def test_without_ray_several_gpus_mean_this_process_and_workers_are_refused(monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    monkeypatch.setitem(sys.modules, "ray", None)
+    assert not session.uses_ray(None, None, None)
+    with pytest.raises(sd.InputError, match="not installed"):
+        quick_fit(workers=2)
 
 
 def test_a_terminal_gets_bars(capsys, monkeypatch):
