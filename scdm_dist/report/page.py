@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from scdm_dist import __version__
 from scdm_dist.credentials import without_credentials
 from scdm_dist.evaluation.checks import GraphChecks, load_checks
-from scdm_dist.files import atomic_path
+from scdm_dist.files import atomic_path, local_path
 from scdm_dist.report.charts import COLOURS
 from scdm_dist.report.explanations import Attributions, RootCauses, attribution_summary, root_cause_table
 from scdm_dist.report.overview import MAP_EDGES, NEIGHBOURS, Overview
@@ -43,7 +43,7 @@ def write_report(
         attributions=attribution_summary(run, attributions),
         root_causes=root_cause_table(run, root_causes),
     )
-    with atomic_path(Path(path)) as scratch:
+    with atomic_path(local_path(path)) as scratch:
         scratch.write_text(page, encoding="utf-8")
     return Path(path)
 
@@ -54,7 +54,7 @@ def _numbers(overview: Overview) -> dict[str, Any]:
     shades, group = overview.matrix()
     return {
         "names": overview.run.names,
-        "columns": list(edges),
+        "columns": sorted(edges, key=lambda name: edges.columns.get_loc(name.removesuffix("_time"))),
         "edges": {column: _column(edges[column]) for column in edges},
         "first": overview.busiest(),
         "charts": {
@@ -115,6 +115,7 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     templates.filters.update(cell=_cell, without_credentials=without_credentials)
+    templates.globals["spaced"] = lambda name: name.replace("_", " ")
     templates.policies["json.dumps_kwargs"] = {
         "default": _as_list,
         "ensure_ascii": False,

@@ -75,6 +75,14 @@ def test_it_works_in_a_frame_like_mlflows(page, odd_run):
     assert frame.locator("html").evaluate("page => page.scrollWidth <= page.clientWidth")
 
 
+def test_a_narrow_window_keeps_names_whole(page, odd_run):
+    page.set_viewport_size({"width": 400, "height": 900})
+    show(page, large_run(odd_run, variables=2000, causes=2))
+    page.fill("#variable", "s1500")
+    assert page.locator(".node.cause > text").all_text_contents() == neighbours(page, "cause")
+    assert len({name.bounding_box()["height"] for name in page.locator("#edges td button").all()}) == 1
+
+
 def test_a_graph_of_8600_variables_keeps_the_file_and_the_document_small(page, odd_run):
     run = large_run(odd_run, variables=8600, causes=8)
     show(page, run)
@@ -118,7 +126,7 @@ def test_checks_attributions_and_root_causes_show_when_given(page, odd_run):
         [SECOND, "1", "0.5", "1.5"],
     ]
     assert [row[0] for row in rows(page, "#root-causes")] == causes["variable"].tolist()
-    assert [row[0] for row in rows(page, "#forecast-check")] == checks.forecast.index.tolist()
+    assert [row[0] for row in rows(page, "#forecast-check")] == ["discovered", "self only", "random"]
 
 
 def test_the_command_finds_what_lies_in_the_run_and_refuses_other_files(odd_run):

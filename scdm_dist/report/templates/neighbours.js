@@ -7,6 +7,8 @@ function drawNeighbours() {
 
   const box = (variable, x, y, kind, delay = "") => {
     const name = Array.from(names[variable]);
+    // In a narrow window the name matters more than the delay.
+    if (boxWidth < 22 + 6 * delay.length + 7.2 * Math.min(name.length, 8)) delay = "";
     const room = Math.max(3, Math.floor((boxWidth - 22 - 6 * delay.length) / 7.2));
     // The ends of a long name usually tell it from its neighbours.
     if (name.length > room) name.splice(room >> 1, name.length - room + 1, "…");

@@ -20,7 +20,8 @@ function setUpTable() {
       return html("td", { class: "number", style: `color: ${colourOf(value)}` }, word);
     }
     const share = column === "probability" || column === "stability";
-    const text = value === null || typeof value === "string" ? value : share ? value.toFixed(2) : brief(value);
+    const asItIs = value === null || column === "lag" || column === "lag_time";
+    const text = asItIs ? value : share ? value.toFixed(2) : value < 100 ? value.toPrecision(3) : brief(value);
     return html("td", { class: "number" }, text ?? "");
   }
 
