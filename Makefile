@@ -1,8 +1,9 @@
-# Every target installs what it needs into .venv first.
+# Every target but `gpu` installs what it needs into .venv first.
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
-GPU_BENCHMARKS := paper_step paper_readout discovery_speed interfaces
+# GPU hosts often come with their own PyTorch and no network, so without .venv `gpu` uses that Python.
+GPU_PYTHON := PYTHONPATH="$(CURDIR)" $(if $(wildcard .venv/.installed-dev),$(BIN)/python,$(PYTHON))
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
@@ -20,10 +21,14 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-gpu: install
-	$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch sees no CUDA device")'
-	$(BIN)/python -m pytest -m gpu
-	set -e; for name in $(GPU_BENCHMARKS); do $(BIN)/python -m benchmarks.$$name --device cuda; done
+# Needs neither Ray nor MLflow, so it leaves out the test files that import them.
+gpu:
+	@$(GPU_PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("PyTorch finds no GPU here.")'
+	$(GPU_PYTHON) -m pytest -m gpu $$(grep -rl --include='test_*.py' 'mark\.gpu' tests)
+	$(GPU_PYTHON) -m benchmarks.paper_step --device cuda
+	$(GPU_PYTHON) -m benchmarks.paper_readout --device cuda
+	$(GPU_PYTHON) -m benchmarks.discovery_speed --device cuda
+	$(GPU_PYTHON) -m benchmarks.interfaces --device cuda --only python rates
 
 install: .venv/.installed-dev
 
