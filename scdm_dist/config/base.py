@@ -15,4 +15,6 @@ class Settings(BaseModel):
     @field_serializer("*", when_used="json")
     def _hide_credentials(self, value: Any) -> Any:
         """A setting may be a URL, and saved settings are handed on."""
+        if isinstance(value, tuple):
+            return [self._hide_credentials(each) for each in value]
         return without_credentials(value) if isinstance(value, str) else value

@@ -34,3 +34,8 @@ def test_mistakes_are_named(base, message):
 
 def test_saved_settings_hold_no_password():
     assert "secret" not in Config(coordinates="s3://key:secret@bucket/meta.csv").model_dump_json()
+
+
+def test_saved_settings_hide_the_password_of_each_url_in_a_list():
+    saved = build_config(covariate_files=["https://me:secret@host/a.csv"]).model_dump(mode="json")
+    assert saved["covariate_files"] == ["https://***@host/a.csv"]
