@@ -1,10 +1,11 @@
 """A Ray cluster of several nodes on this machine, as private as the embedded one. Tests use it too."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 from unittest import mock
 
+import psutil
 from ray._private.node import Node
 from ray._private.state import GlobalState
 from ray.cluster_utils import Cluster
@@ -33,7 +34,7 @@ def local_cluster(*nodes: dict[str, Any], job_api: bool = False) -> Iterator[Clu
         if not job_api:
             stack.enter_context(mock.patch.object(Node, "start_api_server"))
         cluster = Cluster()
-        stack.callback(cluster.shutdown)
+        stack.callback(_shut_down, cluster)
         cluster.add_node(
             include_dashboard=job_api,
             dashboard_port=0,
@@ -47,6 +48,19 @@ def local_cluster(*nodes: dict[str, Any], job_api: bool = False) -> Iterator[Clu
         for node in nodes[1:]:
             cluster.add_node(**node)
         yield cluster
+
+
+def _shut_down(cluster: Cluster) -> None:
+    """Ray ends only the processes that a node started itself, which leaves the API server's fork server."""
+    descendants = []
+    for node in cluster.list_all_nodes():
+        for _, process in node.live_processes():
+            with suppress(psutil.NoSuchProcess):
+                descendants += psutil.Process(process.pid).children(recursive=True)
+    cluster.shutdown()
+    for descendant in descendants:
+        with suppress(psutil.NoSuchProcess):
+            descendant.kill()
 
 
 def actor_processes(state: GlobalState, kind: str) -> list[int]:
