@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 
-from benchmarks.measure import machine, parser, print_table, timed, verdict
-from benchmarks.paper_step import ROWS, start
+from benchmarks.measure import machine, print_table, timed, verdict
+from benchmarks.paper_step import ROWS, parse_options, start
 from scdm_dist.discovery.paper.readouts import source_isolated
 from scdm_dist.discovery.predictor import Parameters
-from scdm_dist.training.paper_model import TARGETS_PER_BLOCK
+from scdm_dist.training.paper.model import TARGETS_PER_BLOCK
 from tests.discovery.paper import reference
 
 TARGET, LOOPED_TARGETS = 40, 4
@@ -33,11 +33,7 @@ def compare(variables: int, lag: int, device: str) -> dict[str, object]:
 
 
 def main() -> None:
-    arguments = parser(__doc__)
-    arguments.add_argument("--device", default="cpu")
-    arguments.add_argument("--no-onednn", action="store_true", help="leave every product to torch's BLAS")
-    options = arguments.parse_args()
-    torch.backends.mkldnn.enabled = not options.no_onednn
+    options = parse_options(__doc__)
     variables = 40 if options.quick else 1000
     where = machine() if options.device == "cpu" else torch.cuda.get_device_name(options.device)
     print_table(

@@ -1,5 +1,6 @@
 """One whole training step of preset `paper`, beside the same step done task by task with autograd."""
 
+from argparse import Namespace
 from itertools import count
 from types import SimpleNamespace
 
@@ -62,12 +63,17 @@ def fit(variables: int, lag: int, steps: int, device: str) -> sd.Run:
     )
 
 
-def main() -> None:
-    arguments = parser(__doc__)
+def parse_options(description: str | None) -> Namespace:
+    arguments = parser(description)
     arguments.add_argument("--device", default="cpu")
     arguments.add_argument("--no-onednn", action="store_true", help="leave every product to torch's BLAS")
     options = arguments.parse_args()
     torch.backends.mkldnn.enabled = not options.no_onednn
+    return options
+
+
+def main() -> None:
+    options = parse_options(__doc__)
     device, on_gpu = options.device, options.device.startswith("cuda")
     variables, steps = (100, 3) if options.quick else (3000, 200 if on_gpu else 40)
     fit(50, 3, 2, device)  # loads the device's libraries

@@ -112,7 +112,7 @@ def _refit(run: Run, aligned: Aligned, targets: np.ndarray, where: dict[str, Any
     earlier = is_earlier(aligned.bounds)
     bounds = np.unique(np.concatenate([[0], np.cumsum(earlier)])[aligned.bounds])
     series = Series(aligned.names, aligned.values[earlier], bounds)
-    settings = ALREADY_DONE | {
+    settings: dict[str, Any] = ALREADY_DONE | {
         "targets": [aligned.names[target] for target in targets],
         "coordinates": run.preparation.coordinates,  # the file that it came from may be gone
     }

@@ -6,6 +6,9 @@ from pydantic import Field
 
 from scdm_dist.config.base import Settings
 
+TRAIN_SHARE, VALIDATION_END = 0.7, 0.85
+"""Where the published split cuts each sequence. The rest is for testing."""
+
 
 class PaperSettings(Settings):
     gates_per_edge: int = Field(1, ge=1, le=64)

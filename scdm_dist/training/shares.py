@@ -48,11 +48,7 @@ def validate_share(name: str, worker: Worker, share: Share) -> tuple[np.ndarray,
     predictor: Predictor = worker.built(name)
 
     def losses(part: slice) -> np.ndarray:
-        return (
-            predictor.validation_loss(Parameters(shared, gates[part]), share.targets[part])
-            .detach()
-            .cpu()
-            .numpy()
-        )
+        loss = predictor.validation_loss(Parameters(shared, gates[part]), share.targets[part])
+        return loss.numpy(force=True)
 
     return in_halves(losses, len(gates), np.append)

@@ -11,8 +11,6 @@ from scdm_dist.data.panel import Panel
 from scdm_dist.errors import InputError
 from scdm_dist.tensors import on_device
 
-TRAIN_SHARE, VALIDATION_END = 0.7, 0.85
-
 
 class Episode(NamedTuple):
     """Rows of the data to predict."""

@@ -151,9 +151,8 @@ class FirstLayer:
         if not self.steps:
             return delta.flatten(1), None
         overlaps = torch.bmm(delta, self.deltas[:, : self.steps].flatten(1, 2).mT)
-        return delta.flatten(1), overlaps.unflatten(2, (self.steps, -1)).permute(2, 0, 1, 3).flatten(
-            2
-        ).flatten(0, 1)
+        by_step = overlaps.unflatten(2, (self.steps, -1)).permute(2, 0, 1, 3)
+        return delta.flatten(1), by_step.flatten(2).flatten(0, 1)
 
     def _gate_gradient(
         self, factors: Factors, tile: slice, steps: int, delta: Tensor, overlaps: Tensor | None

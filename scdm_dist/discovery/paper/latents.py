@@ -30,9 +30,8 @@ class LatentCopies:
             windows = states.unfold(1, self.network.lag, 1).unsqueeze(3)
             gated = windows * gates.view(len(gates), 1, self.network.latents, -1, 1)
             added = torch.bmm(gated.flatten(2), first)
-            penalty = STATE_PENALTY * states.norm(dim=2).mean(
-                1
-            ) + self.network.penalty * transition.abs().sum((1, 2))
+            size = states.norm(dim=2).mean(1)
+            penalty = STATE_PENALTY * size + self.network.penalty * transition.abs().sum((1, 2))
         self._outputs = added, penalty
         return added.detach()
 

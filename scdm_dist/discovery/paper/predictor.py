@@ -37,19 +37,10 @@ class Problem:
         support = query = gather(self.values, episode.query, targets, network.lag, copies, dtype)
         if episode.support is not episode.query:
             support = gather(self.values, episode.support, targets, network.lag, copies, dtype)
-        permitted = np.unpackbits(self.permitted[targets], axis=1, count=network.variables).repeat(
-            copies, axis=1
-        )
-        mask = on_device(permitted, self.values.device).to(dtype)
-        return Tasks(
-            network,
-            parameters,
-            mask,
-            support,
-            query,
-            self.scratch,
-            int(episode.support[0]) if training else None,
-        )
+        permitted = np.unpackbits(self.permitted[targets], axis=1, count=network.variables)
+        mask = on_device(permitted.repeat(copies, axis=1), self.values.device).to(dtype)
+        start_row = int(episode.support[0]) if training else None
+        return Tasks(network, parameters, mask, support, query, self.scratch, start_row)
 
     def with_inner_steps(self, steps: int) -> "Problem":
         return replace(self, network=replace(self.network, inner_steps=steps))

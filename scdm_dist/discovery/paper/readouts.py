@@ -31,9 +31,8 @@ def source_isolated(
     total = parameters.gates.new_zeros(len(targets), problem.network.variables)
     for episode in episodes:
         tasks = problem.adapt(parameters, targets, episode)
-        nothing = tasks.query.error(head.forward(tasks.head, torch.zeros_like(tasks.incoming)).forecast)[
-            :, None
-        ]
+        blind = head.forward(tasks.head, torch.zeros_like(tasks.incoming))
+        nothing = tasks.query.error(blind.forecast)[:, None]
         total += (nothing - _errors_by_source(tasks, alone=True)) / (nothing + TINY)
     return total / len(episodes)
 

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from scdm_dist.discovery.paper import facts, first_layer, readouts
+from scdm_dist.discovery.paper import first_layer, readouts, response
 from scdm_dist.discovery.paper.episodes import Episode
 from scdm_dist.discovery.paper.forecaster import PaperForecaster
 from scdm_dist.discovery.paper.network import Network
@@ -91,8 +91,8 @@ def test_a_step_and_the_readouts_stay_on_the_device_and_never_read_from_it():
         problem.query_error(parameters, TARGETS, EPISODES),
         readouts.source_isolated(problem, parameters, TARGETS, EPISODES),
         readouts.risk_gap(problem, parameters, TARGETS, EPISODES),
-        facts.latent_states(facts.respond(problem, parameters, TARGETS, EPISODES[0].query), 2),
-        facts.own_history_error(problem, TARGETS, *EPISODES[0]),
+        response.latent_states(response.respond(problem, parameters, TARGETS, EPISODES[0].query), 2),
+        response.own_history_error(problem, TARGETS, *EPISODES[0]),
     ]
     assert all(result.is_meta for result in results)
 
@@ -103,7 +103,7 @@ def test_residuals_and_slopes_are_those_of_the_forecaster():
     forecaster = PaperForecaster(problem.network, *(part.numpy() for part in parameters), TARGETS)
     windows = torch.stack([problem.values[row - 3 : row] for row in rows]).nan_to_num().requires_grad_()
     forecast = forecaster(windows)
-    residuals, slopes = facts.respond(problem, parameters, TARGETS, rows)
+    residuals, slopes = response.respond(problem, parameters, TARGETS, rows)
     torch.testing.assert_close(residuals, (problem.values[rows] - forecast)[:, TARGETS].T, equal_nan=True)
     (expected,) = torch.autograd.grad(forecast[:, TARGETS[1]].mean(), windows)
     torch.testing.assert_close(slopes[1, :7], expected.sum(0).T)

@@ -1,4 +1,4 @@
-"""What a run of preset `paper` stores, and the stages that work on it."""
+"""What a run of preset `paper` stores, and how work on it is handed out by target."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
