@@ -46,14 +46,13 @@ MOST_TIMED_TASKS = 128
 
 
 class Case(NamedTuple):
-    preset: str
     copies: int = 1
     """Of the fitted system. Screening 30,000 variables takes minutes, and changes nothing about a step."""
     tasks: int | None = None
     query: int | None = None
 
 
-CASES = (Case("screened"), Case("screened", 10), Case("screened", 10, tasks=8192, query=1024), Case("paper"))
+CASES = (Case(), Case(10), Case(10, tasks=8192, query=1024))
 
 
 class Work(NamedTuple):
@@ -165,7 +164,7 @@ class ReachedError(Exception):
 
 
 @cache
-def training_problem(preset: str, variables: int, query: int | None) -> tuple[Any, Plan, Arrays]:
+def training_problem(variables: int, query: int | None) -> tuple[Any, Plan, Arrays]:
     """The predictor, plan and first parameters of a real fit."""
 
     def stop(workspace: Workspace, name: str, plan: Plan, state: Arrays, *_: Any) -> None:
@@ -175,14 +174,14 @@ def training_problem(preset: str, variables: int, query: int | None) -> tuple[An
     series, _ = sd.simulate("additive", variables=variables, length=1000, seed=0)
     try:
         with mock.patch.object(loop, "_train", stop):
-            sd.fit(series, lag=3, preset=preset, query=query, workers=0, device="cpu", progress=False)
+            sd.fit(series, lag=3, query=query, workers=0, device="cpu", progress=False)
     except ReachedError as reached:
         return reached.args
     raise RuntimeError("The fit did not train.")
 
 
 def measure(pool: Pool, case: Case, variables: int) -> Costs:
-    predictor, plan, state = training_problem(case.preset, variables, case.query)
+    predictor, plan, state = training_problem(variables, case.query)
     targets = np.tile(plan.targets, case.copies)
     tasks = min(case.tasks or plan.tasks_per_step, len(targets))
     plan = replace(plan, targets=targets, tasks_per_step=tasks, steps=max(plan.steps, STEPS + 1))
@@ -200,13 +199,12 @@ def measure(pool: Pool, case: Case, variables: int) -> Costs:
 
 
 def main() -> None:
-    options = parser(__doc__, sections=("screened", "paper")).parse_args()
+    options = parser(__doc__).parse_args()
     measured, projected = [], []
     with environment({"OMP_NUM_THREADS": "1"}), ray_pool(1, None, "cpu", print) as pool:
-        for chosen in (case for case in CASES if case.preset in options.only):
+        for chosen in CASES:
             costs = measure(pool, chosen, 40 if options.quick else 3000)
             case = {
-                "preset": chosen.preset,
                 "variables": len(costs.plan.targets),
                 "tasks": costs.plan.tasks_per_step,
                 "query rows": chosen.query or "default",
