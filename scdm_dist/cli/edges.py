@@ -16,7 +16,7 @@ from scdm_dist.cli import common
 @click.option("--readout", type=click.Choice(common.READOUTS), help="[default: the run's]")
 @click.option(
     "--out",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=common.FILE,
     help="A .csv, .tsv, .parquet, .graphml or .geojson file.  [default: CSV on stdout]",
 )
 def command(run_folder: Path, out: Path | None, **rule: Any) -> None:

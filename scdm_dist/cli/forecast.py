@@ -13,7 +13,7 @@ from scdm_dist.errors import InputError
 @common.data_argument
 @click.option(
     "--out",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=common.FILE,
     help="A .csv, .tsv or .parquet file.  [default: CSV on stdout]",
 )
 @click.option(

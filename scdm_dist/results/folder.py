@@ -10,7 +10,6 @@ from typing import Any
 
 from scdm_dist.errors import InputError, RunError
 from scdm_dist.files import atomic_path
-from scdm_dist.files import local_path as local_path
 
 FORMAT = 1
 MANIFEST, CHECKPOINTS, LOCK = "run.json", "checkpoints", ".lock"

@@ -253,3 +253,11 @@ def test_rows_of_zeros_in_centred_data_are_missing():
 def test_zeros_that_meet_by_chance_stay():
     returns = BASE * (np.random.default_rng(0).random(BASE.shape) < 0.7)
     assert not np.isnan(prepared(returns)[0].values).any()
+
+
+@pytest.mark.parametrize("trends", [True, False])
+def test_equal_values_stay_equal_beside_columns_with_a_cycle(trends):
+    """Discovery ranks values, and would take rounding errors for differences."""
+    errors = np.random.default_rng(0).poisson(0.05, 1000)
+    panel, _ = prepared((BASE + wave()).assign(errors=errors), trends=trends)
+    assert len(np.unique(panel.values[:, -1])) == len(np.unique(errors))

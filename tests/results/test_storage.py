@@ -1,5 +1,7 @@
 import errno
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -108,3 +110,9 @@ def test_other_formats_and_damage_are_named(tmp_path):
     (folder / "run.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(sd.InputError, match="format 99"):
         sd.load(folder)
+
+
+def test_opening_a_run_loads_neither_torch_nor_the_readers(tmp_path):
+    program = "import sys, scdm_dist; scdm_dist.load(sys.argv[1]).edges(); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program, quick_fit().save(tmp_path)], text=True)
+    assert {"torch", "scipy", "scdm_dist.data.read"}.isdisjoint(loaded.split())

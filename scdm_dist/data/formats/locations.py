@@ -92,7 +92,6 @@ def locate(where: str | os.PathLike[str]) -> list[Location]:
 
 def reads_from(where: str, file: Path) -> bool:
     """Whether a local `file` is among those that a path, folder or pattern stands for."""
-    file = file.expanduser()
     if not file.exists():
         return False
     local = [each for each in locate(where) if isinstance(each.system, fs.LocalFileSystem)]

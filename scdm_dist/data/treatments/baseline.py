@@ -94,6 +94,7 @@ class Remover:
             (sum(2 * len(cycle.harmonics) for cycle in self.timing.cycles), columns), np.float32
         )
         baseline = Baseline(level, gain, trend, profiles)
+        before = block.values.copy() if self._foldings else None
         for _ in range(self._rounds if self._foldings else 0):
             self._trends.refit(block, trend, tested=False)
             for folding, profile in zip(self._foldings, baseline.profile_of(self.timing.cycles), strict=True):
@@ -102,6 +103,8 @@ class Remover:
             self._trends.refit(block, trend, tested=True)
         else:
             self._trends.restore(block, trend)
+        if before is not None:  # a trend that was tried and put back leaves rounding errors, which break ties
+            np.copyto(block.values, before, where=~(baseline.trending | profiles.any(axis=0)))
         if self._foldings and len(level):  # a part of a period had shifted each subject's mean
             level += self._demean(block) * (gain if len(gain) else 1)
         return baseline

@@ -1,1 +1,0 @@
-from scdm_dist.data.preparation.fit import prepare  # noqa: F401

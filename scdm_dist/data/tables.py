@@ -1,1 +1,0 @@
-from scdm_dist.results.tables import write_table  # noqa: F401
