@@ -64,10 +64,12 @@ def check_graph(
 
     targets = fitted = np.flatnonzero(np.isfinite(run.findings.target_facts["noise"]))
     refit = _has_seen_later_rows(run, series, aligned) if refit is None else refit
+    sample = {}
     if refit and len(fitted) > most_targets:
         targets = np.sort(rng.choice(fitted, most_targets, replace=False))
+        sample = {"targets": [aligned.names[target] for target in targets]}
         top_k = top_k and math.ceil(top_k * len(targets) / len(fitted))
-    edges = (_refit(run, aligned, targets, where) if refit else run).edges(top_k=top_k, readout=readout)
+    edges = (_refit(run, aligned, where | sample) if refit else run).edges(top_k=top_k, readout=readout)
     graphs = _with_controls(parents_of(_numbered(edges, run), len(run.names)), run, places, rng)
     rows = {
         name: (sum(map(len, graph)), *forecast.errors(graph, targets, aligned.scale))
@@ -81,7 +83,7 @@ def check_graph(
         if refit
         else "The discovered graph is the run's own. The check is fair if the run never saw the later rows.",
     ]
-    if len(targets) < len(fitted):
+    if sample:
         notes.append(f"Edges and errors are those of {len(targets):,} random targets of {len(fitted):,}.")
     if edges.empty:
         notes.append("It has no edges, so all graphs are the same. top_k checks the strongest pairs instead.")
@@ -108,17 +110,15 @@ def _has_seen_later_rows(run: Run, series: Series, aligned: Aligned) -> bool:
     return not starts.isdisjoint(preparation.fingerprints)
 
 
-def _refit(run: Run, aligned: Aligned, targets: np.ndarray, where: dict[str, Any]) -> Run:
+def _refit(run: Run, aligned: Aligned, options: dict[str, Any]) -> Run:
     earlier = is_earlier(aligned.bounds)
     bounds = np.unique(np.concatenate([[0], np.cumsum(earlier)])[aligned.bounds])
     series = Series(aligned.names, aligned.values[earlier], bounds)
-    settings: dict[str, Any] = ALREADY_DONE | {
-        "targets": [aligned.names[target] for target in targets],
-        "coordinates": run.preparation.coordinates,  # the file that it came from may be gone
-    }
+    located = run.preparation.coordinates  # the file that it came from may be gone
+    settings: dict[str, Any] = ALREADY_DONE | {"coordinates": located}
     if run.config.preset == "screened":
         settings["steps"] = 0  # the screen finds the edges, and the forecasts here are the ridge's
-    return fit(series, run.lag, config=run.config, **settings, **where)
+    return fit(series, run.lag, config=run.config, **settings, **options)
 
 
 def _with_controls(

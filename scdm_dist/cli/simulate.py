@@ -33,6 +33,8 @@ def command(name: str, out: Path, assignments: tuple[str, ...], layout: str, **s
     options: dict[str, Any] = {
         option: _number(option, text) for option, text in common.parse_assignments(assignments).items()
     }
+    if "name" in options:
+        raise InputError("No simulator has an option 'name'.")
     for path in write_system(build_system(name, **size | options), out, layout):
         click.echo(path)
 

@@ -71,6 +71,7 @@ def test_hidden_drivers_survive_the_files():
         ("evaluate run", "--truth"),
         ("evaluate absent --truth absent.csv", "absent"),
         ("simulate var --out data --set hidden=few", "must be a number"),
+        ("simulate var --out data --set name=3", "option 'name'"),
         ("simulate var --out data --format largest", "time stamps"),
     ],
 )
