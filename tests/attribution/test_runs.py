@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose
 import scdm_dist as sd
 from scdm_dist.api.surrogate import predictor_surrogate
 from scdm_dist.cli import scdm
+from scdm_dist.discovery.screened.network import CHANNELS, FOLDS, LAYER_SIZES
 from tests.attribution.systems import B_EDGES, dense_reference, mlp, system_b
 
 
@@ -48,6 +49,30 @@ def test_predictor_as_surrogate_matches_dense_jacobians(run, history, hops):
     direct, indirect = dense_reference(model, predictor_surrogate(run), x, b, hops, 2)
     assert_allclose(effects.direct[0], direct, atol=1e-6)
     assert_allclose(effects.indirect[0], indirect, atol=1e-6)
+
+
+@pytest.mark.parametrize("hops", [2, "all"])
+def test_one_output_needs_only_its_ancestors_forecast(hops):
+    """With products, a covariate, a random walk, heavy tails and the predictor's correction."""
+    data = pd.concat(
+        [system_b(600, seed).add_prefix(name) for seed, name in enumerate(["", "a", "b"])], axis=1
+    )
+    data["ax3"] = data["ax3"].cumsum()
+    data["x2"] += (data["ax0"] * data["ax1"]).shift(1, fill_value=0) + data["ax3"].diff().shift(2).fillna(0)
+    data["x1"] = np.exp(data["x1"])
+    run = sd.fit(data, lag=2, covariates=["bx4"], steps=2, progress=False)
+    fitted = run.findings.model
+    gates = np.random.default_rng(0).normal(size=(2, FOLDS * fitted["terms"].shape[1] * CHANNELS))
+    heads = np.random.default_rng(1).normal(size=FOLDS * sum(LAYER_SIZES)) / 4
+    fitted |= {"helped": np.array([2, 12]), "gates": np.float32(gates), "heads": np.float32(heads)}
+    fitted["correction_weight"] = np.ones(15, np.float32)
+    (x, b), surrogate = data.to_numpy()[10:20].reshape(2, 5, 15), predictor_surrogate(run)
+
+    effects = sd.attribute(last_x2, x[None], surrogate, b, hops=hops, steps=2)
+    direct, indirect = dense_reference(lambda x: last_x2(x)[:, None], surrogate, x, b, hops, 2)
+    assert_allclose(effects.direct[0], direct, atol=1e-4)
+    assert_allclose(effects.indirect[0], indirect, atol=1e-4)
+    assert {2, 8, 14} <= set(surrogate.step.narrowed(torch.tensor([2]))[1].tolist()) < set(range(15))
 
 
 def test_surrogate_follows_the_order_of_its_data(run, history):

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from scdm_dist.attribution.integral.path import Jacobian, Paths
+from scdm_dist.attribution.integral.path import Jacobian, Paths, depends_on
+from scdm_dist.attribution.surrogates.predictor import ScaledForecaster
 from scdm_dist.errors import InputError
 
 Function = Callable[[Tensor], Tensor]
@@ -15,20 +17,51 @@ MOST_FEEDBACK_HOPS = 2000
 
 @dataclass(frozen=True)
 class TracedMechanisms:
-    """`function` predicts the whole input or, given `window`, one step from the steps before it."""
+    """`function` predicts the whole input."""
 
     function: Function
     dtype: torch.dtype
     point_bytes: int
-    window: int | None = None
     order: None = None
     best_points: None = None
 
-    def along(self, paths: Paths) -> Jacobian:
-        points = paths.points(self.dtype)
-        if self.window is None:
-            return _WholeJacobian(self.function, points, len(paths.start))
-        return _StepJacobian(self.function, self.window, points, len(paths.start))
+    def along(self, paths: Paths, read: Callable[[], Tensor]) -> Jacobian:
+        return _WholeJacobian(self.function, paths.points(self.dtype), len(paths.start))
+
+
+class _Part(NamedTuple):
+    """Forecasts of some `targets` from the variables that they read."""
+
+    forecast: Function
+    sources: Tensor | slice
+    targets: Tensor | slice
+
+
+class StepMechanisms:
+    """`forecaster` predicts one step from the steps before it."""
+
+    order = best_points = None
+
+    def __init__(self, forecaster: ScaledForecaster, point_bytes: int) -> None:
+        self.forecaster, self.point_bytes = forecaster, point_bytes
+        self._parts: dict[int, tuple[Tensor, _Part]] = {}
+
+    def along(self, paths: Paths, read: Callable[[], Tensor]) -> Jacobian:
+        points = paths.points(self.forecaster.input_dtype)
+        return _StepJacobian(self._part, self.forecaster.window, points, len(paths.start), read())
+
+    def _part(self, step: int, needed: Tensor) -> _Part:
+        """Most chunks need the same variables as the one before."""
+        if step not in self._parts or not self._parts[step][0].equal(needed):
+            self._parts[step] = needed.clone(), self._narrowed(needed.nonzero()[:, 0], len(needed))
+        return self._parts[step][1]
+
+    def _narrowed(self, targets: Tensor, variables: int) -> _Part:
+        if 2 * len(targets) > variables or not (narrow := self.forecaster.narrowed(targets)):
+            return _Part(self.forecaster, slice(None), slice(None))
+        forecast, sources = narrow
+        places = torch.searchsorted(sources, targets)
+        return _Part(lambda windows: forecast(windows)[:, places], sources, targets)
 
 
 class _Trace:
@@ -98,19 +131,34 @@ class _WholeJacobian(_Layout):
 
 
 class _StepJacobian(_Layout):
-    """A one-step forecaster unrolled over the window. What lies before the window is missing to it."""
+    """A one-step forecaster unrolled over the window. What lies before the window is missing to it.
 
-    def __init__(self, forecast: Function, window: int, points: Tensor, paths: int) -> None:
+    Each step forecasts only the variables that credit can get to, which for one output are few.
+    """
+
+    def __init__(
+        self, part: Callable[[int, Tensor], _Part], window: int, points: Tensor, paths: int, read: Tensor
+    ) -> None:
         super().__init__(points, paths)
         self.window = window
-        padded = self._padded(points, torch.nan)
-        self.traces = {t: _Trace(forecast, padded[:, t : t + window]) for t in range(1, points.shape[1])}
+        padded, needed = self._padded(points, torch.nan), self._padded(read, False)
+        self.steps: list[tuple[int, _Part, _Trace]] = []
+        """Latest first."""
+        for t in reversed(range(1, len(read))):
+            if needed[t + window].any():
+                step = part(t, needed[t + window])
+                trace = _Trace(step.forecast, padded[:, t : t + window, step.sources])
+                whole = isinstance(step.sources, slice)
+                needed[t : t + window, step.sources] |= whole or depends_on(trace.output, trace.input)
+                self.steps.append((t, step, trace))
 
     def push(self, change: Tensor) -> Tensor:
         padded = self._padded(self.by_point(change), 0)
         inherited = torch.zeros_like(padded[:, self.window :])
-        for t, trace in self.traces.items():
-            inherited[:, t] = trace.push(padded[:, t : t + self.window])
+        for t, step, trace in self.steps:
+            inherited[:, t, step.targets] = trace.push(padded[:, t : t + self.window, step.sources]).to(
+                padded
+            )
         return self.by_variable(inherited)
 
     def pull(self, credit: Tensor) -> Tensor:
@@ -122,8 +170,8 @@ class _StepJacobian(_Layout):
         return self._sweep(padded, into=padded)
 
     def _sweep(self, credit: Tensor, into: Tensor) -> Tensor:
-        for t, trace in reversed(self.traces.items()):
-            into[:, t : t + self.window] += trace.pull(credit[:, t + self.window])
+        for t, step, trace in self.steps:
+            into[:, t : t + self.window, step.sources] += trace.pull(credit[:, t + self.window, step.targets])
         return self.by_variable(into[:, self.window :])
 
     def _padded(self, steps: Tensor, value: float) -> Tensor:

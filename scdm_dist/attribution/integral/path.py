@@ -66,7 +66,11 @@ class Mechanisms(Protocol):
     def best_points(self) -> int | None:
         """The chunk beyond which it gets slower, if there is one."""
 
-    def along(self, paths: Paths) -> Jacobian: ...
+    def along(self, paths: Paths, read: Callable[[], Tensor]) -> Jacobian:
+        """`read()` is bool, shaped like one input: what the model depends on along these paths.
+
+        `push` need only be right where credit can get to from there.
+        """
 
 
 @cache
@@ -96,10 +100,11 @@ def integrate(
 
     with torch.enable_grad():
         points = paths.points(dtype).requires_grad_()
-        columns = outputs(points).unbind(1)
-    weights = paths.weights.to(columns[0].dtype).repeat(count)
+        values = outputs(points)
+        columns = values.unbind(1)
+    weights = paths.weights.to(values.dtype).repeat(count)
     change = by_variable(paths.change.to(dtype))
-    jacobian = None if mechanisms is None else mechanisms.along(paths)
+    jacobian = None if mechanisms is None else mechanisms.along(paths, lambda: depends_on(values, points))
     own = change if jacobian is None else change - jacobian.push(change)
 
     effects = []
@@ -120,6 +125,16 @@ def integrate(
     if order is not None:
         stacked = torch.empty_like(stacked).index_copy_(-1, order, stacked)
     return stacked.reshape(2, count, len(columns), *paths.start.shape[1:])
+
+
+def depends_on(outputs: Tensor, inputs: Tensor) -> Tensor:
+    """bool, shaped like one input: where any of `outputs` [point, output] has a slope, at any point."""
+    # Unrelated weights, so that the slopes of several outputs do not cancel.
+    weights = torch.arange(2, 2 + outputs.shape[1], dtype=outputs.dtype, device=outputs.device).cos()
+    (slopes,) = torch.autograd.grad(
+        outputs, inputs, weights.expand_as(outputs), retain_graph=True, materialize_grads=True
+    )
+    return slopes.any(0)
 
 
 def _indirect(jacobian: Jacobian, credit: Tensor, own: Tensor, change: Tensor, hops: int) -> Tensor:

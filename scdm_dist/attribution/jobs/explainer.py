@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from scdm_dist.attribution.integral.autograd_jacobian import TracedMechanisms
+from scdm_dist.attribution.integral.autograd_jacobian import StepMechanisms, TracedMechanisms
 from scdm_dist.attribution.integral.edge_jacobian import EdgeMechanisms
 from scdm_dist.attribution.integral.path import Mechanisms, Paths, integrate, quadrature
 from scdm_dist.attribution.jobs.settings import AttributionSettings
@@ -182,7 +182,7 @@ class Explainer:
         if isinstance(surrogate, PredictorSurrogate):
             step = Probed(surrogate.step, sample, self.dtype, "surrogate")
             self.probed.append(step)
-            return TracedMechanisms(step, step.dtype, (steps + 1) * step.point_bytes, surrogate.lag)
+            return StepMechanisms(surrogate.step, (steps + 1) * step.point_bytes)
 
         # At points of no special value, an output that equals its input is a root that was copied through.
         jitter = self._tensor(np.random.default_rng(0).uniform(0.01, 0.1, sample.shape))

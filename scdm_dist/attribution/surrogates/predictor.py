@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from scdm_dist.attribution.surrogates.additive import Surrogate
+from scdm_dist.attribution.surrogates.narrowing import narrowed
 from scdm_dist.discovery.predictor import Forecaster
 
 
@@ -34,6 +35,14 @@ class ScaledForecaster(nn.Module):
         z = z - z.detach().nan_to_num() * self.held
         z = nn.functional.pad(z, (0, 0, self.window - z.shape[1], 0), value=torch.nan)
         return self.forecaster(z) * self.scale + self.center
+
+    def narrowed(self, targets: Tensor) -> tuple["ScaledForecaster", Tensor] | None:
+        """The same over only the variables that `targets` read, and those variables."""
+        if not (part := narrowed(self.forecaster, targets)):
+            return None
+        forecaster, kept = part
+        units = (buffer[kept].cpu().numpy() for buffer in (self.center, self.scale, self.held))
+        return ScaledForecaster(forecaster, *units).to(targets.device), kept
 
 
 class PredictorSurrogate(Surrogate):
