@@ -99,7 +99,7 @@ class DataSettings(Settings):
     covariates: Names = ()
     """Variables that every target is conditioned on, and that have no edges."""
     covariate_files: Annotated[tuple[str, ...] | None, BeforeValidator(_as_paths)] = None
-    """A pattern or list of files, one per sequence and in the same order, that hold the `covariates`."""
+    """A pattern, folder or list of files, one per sequence, that hold the `covariates`."""
     allowed: Table = None
     """The only edges that may exist: a table of source and target, or an adjacency matrix."""
     forbidden: Table = None

@@ -12,7 +12,16 @@ from pydantic import ValidationError
 from scdm_dist.config.data import DataSettings
 from scdm_dist.data.formats.containers import from_arrays, read_numpy, read_parquet, read_parquet_parts
 from scdm_dist.data.formats.delimited import read_delimited
-from scdm_dist.data.formats.locations import HDF5, NUMPY, PARQUET, Location, blaming, locate
+from scdm_dist.data.formats.locations import (
+    HDF5,
+    NUMPY,
+    PARQUET,
+    Location,
+    blaming,
+    files_at,
+    locate,
+    natural,
+)
 from scdm_dist.data.layout.covariates import beside
 from scdm_dist.data.layout.table import from_frame
 from scdm_dist.data.series import Series, join
@@ -41,7 +50,7 @@ def read(data: Any, settings: DataSettings | None = None, **keywords: Any) -> Se
     if (most := settings.first_variables or len(series.names)) < len(series.names):
         note = f"Kept the first {most:,} of {len(series.names):,} variables, as asked."
         series = replace(series, names=series.names[:most], values=series.values[:, :most]).noting(note)
-    return _with_covariates(series, settings) if settings.covariate_files else series
+    return _with_covariates(series, data, settings) if settings.covariate_files else series
 
 
 def _read(data: Any, settings: DataSettings) -> Series:
@@ -129,12 +138,18 @@ def _as_series(content: Series | pd.DataFrame, settings: DataSettings) -> Series
     return content.without(settings.ignore)
 
 
-def _with_covariates(series: Series, settings: DataSettings) -> Series:
+def _with_covariates(series: Series, data: Any, settings: DataSettings) -> Series:
     """Set each sequence's file of covariates beside it, row by row."""
     lacking = [name for name in settings.covariates if name not in series.names]
     if settings.covariates and not lacking:  # the series was read with them before
         return series
-    files = [file for where in settings.covariate_files or () for file in locate(where)]
+    places = settings.covariate_files or ()
+    files = [file for where in places for file in files_at(where)]
+    listed = isinstance(data, list | tuple) and all(isinstance(each, str | os.PathLike) for each in data)
+    if listed and len(places) == 1 and len(data) == len(files):
+        # A pattern is in natural order, and a list made by a shell or by glob need not be.
+        paths = [natural(locate(each)[0].path) for each in data]
+        files = [files[rank] for rank in np.argsort(np.argsort(paths))]
     plain = DataSettings(encoding=settings.encoding, covariate_files=settings.covariate_files)
     tables = [(file.name, _read_location(file, plain)) for file in files]
     return beside(series, tables, lacking)

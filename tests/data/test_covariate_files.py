@@ -38,6 +38,12 @@ def test_each_file_is_set_beside_its_sequence(study, files):
     np.testing.assert_allclose(series.values, study)
 
 
+def test_a_pattern_of_covariates_follows_the_order_of_a_list_of_series(study):
+    listed = [f"sub-{subject}/func/rest_timeseries.tsv" for subject in (10, 1, 2)]
+    series = sd.read(listed, covariates="trans_x,rot_x", covariate_files=CONFOUNDS)
+    np.testing.assert_allclose(series.values, np.roll(study, LENGTHS[10], axis=0))
+
+
 @pytest.mark.parametrize(
     ("covariates", "files", "message"),
     [

@@ -56,7 +56,7 @@ class Location:
             if info.is_file and not re.search(r"/[._]", info.path.removeprefix(self.path))
         ]
         known = [file for file in found if file.suffix in (*PARQUET, *HDF5, *NUMPY, *TEXT)]
-        return sorted(known, key=lambda file: _natural(file.path))
+        return sorted(known, key=lambda file: natural(file.path))
 
     def stream(self) -> pa.NativeFile:
         """The bytes from first to last, decompressed."""
@@ -87,16 +87,19 @@ def locate(where: str | os.PathLike[str]) -> list[Location]:
         matches = [] if "://" in text else glob(path, recursive=True)  # noqa: PTH207
         if not matches:
             raise InputError("There is no such file or folder. Check the path.")
-        return [Location(system, match) for match in sorted(matches, key=_natural)]
+        return [Location(system, match) for match in sorted(matches, key=natural)]
+
+
+def files_at(where: str | os.PathLike[str]) -> list[Location]:
+    """The files that a path, folder or pattern stands for."""
+    return [file for each in locate(where) for file in (each.files() if each.is_folder else [each])]
 
 
 def reads_from(where: str, file: Path) -> bool:
-    """Whether a local `file` is among those that a path, folder or pattern stands for."""
-    if not file.exists():
-        return False
-    local = [each for each in locate(where) if isinstance(each.system, fs.LocalFileSystem)]
-    files = [one for each in local for one in (each.files() if each.is_folder else [each])]
-    return any(file.samefile(each.path) for each in files)
+    """Whether a local `file` is among those at `where`."""
+    return file.exists() and any(
+        isinstance(each.system, fs.LocalFileSystem) and file.samefile(each.path) for each in files_at(where)
+    )
 
 
 @contextmanager
@@ -115,5 +118,6 @@ def blaming(name: str) -> Iterator[None]:
         raise InputError(f"{name} cannot be read: {without_credentials(str(error))}") from error
 
 
-def _natural(path: str) -> str:
+def natural(path: str) -> str:
+    """A sort key that puts sub-2 before sub-10."""
     return re.sub(r"\d+", lambda digits: digits.group().zfill(20), path)
