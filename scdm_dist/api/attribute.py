@@ -13,21 +13,24 @@ import torch
 from scdm_dist.api.batch import Batch
 from scdm_dist.api.surrogate import fit_surrogate, load_surrogate, predictor_surrogate
 from scdm_dist.attribution.effects import Effects, Labels
-from scdm_dist.attribution.jobs.explainer import Job, Windows
+from scdm_dist.attribution.jobs.explainer import Job
 from scdm_dist.attribution.jobs.request import check_result_fits, choose_outputs, job_from_arrays
 from scdm_dist.attribution.jobs.settings import AttributionSettings, checked_settings
 from scdm_dist.attribution.jobs.stream import explain, identity
+from scdm_dist.attribution.jobs.windows import Windows, inputs_and_baselines, window_ends
 from scdm_dist.attribution.models.exported import load_model
 from scdm_dist.attribution.names import match_names
-from scdm_dist.attribution.surrogates.additive import Surrogate
-from scdm_dist.attribution.surrogates.closed_form import rows_with_history
+from scdm_dist.attribution.surrogates.base import Surrogate
 from scdm_dist.attribution.surrogates.predictor import ScaledForecaster
 from scdm_dist.data.read import read
 from scdm_dist.data.series import Series
+from scdm_dist.discovery.predictor import Forecaster
 from scdm_dist.errors import InputError
 from scdm_dist.execution.devices import choose_device
 from scdm_dist.execution.events import Listener
+from scdm_dist.files import local_path
 from scdm_dist.results.run import Run
+from scdm_dist.results.storage import load
 
 MOST_UNNAMED_OUTPUTS = 32
 
@@ -78,11 +81,11 @@ def attribute(
     settings = checked_settings(
         hops=hops, steps=steps, method=method, estimator=estimator, seed=seed, memory=memory
     )
-    file = None if out is None else Path(out)
+    file = None if out is None else local_path(out)
     batch = Batch(file, resume, workers, address, device, progress, track, parent_run, listeners)
     with torch.inference_mode(False):
         job, index, names, batched = job_from_arrays(
-            model, inputs, _as_surrogate(surrogate), baselines, settings, device
+            model, inputs, _as_surrogate(surrogate, model), baselines, settings, device
         )
         labels = choose_outputs(job, target, index, names, batched)
         check_result_fits(job)
@@ -114,45 +117,18 @@ def attribute_windows(
         values, usual = aligned.values * prepared.scale + prepared.center, prepared.center
         window = window or min(3 * run.lag, int(np.diff(aligned.bounds).max()))
     else:
-        explained, values, usual = (
-            load_model(model),
-            aligned.restore(aligned.values).to_numpy(),
-            aligned.offset,
-        )
+        explained = load_model(model)
+        values, usual = aligned.restore(aligned.values).to_numpy(), aligned.offset
         window = window or getattr(explained, "window", None)
     if not window:
         raise InputError("Give the number of steps that the model takes with --window.")
-    usual = np.broadcast_to(usual, values.shape)
-    values = np.where(np.isnan(values), usual, values)
+    every = Windows(values, window_ends(aligned, window), window)
+    inputs, baselines = inputs_and_baselines(every, usual, settings, last, references)
+    home = choose_device(None if model is None and not batch.device else "cpu")
+    job = Job(explained, None, inputs, baselines, settings, home)
 
-    ends = rows_with_history(aligned.bounds, window - 1)
-    ends = ends[aligned.recorded[ends]]
-    if not len(ends):
-        raise InputError(f"No sequence of the data has the {window} rows of one window.")
-    inputs = Windows(values, ends[-(last or len(ends)) :], window)
-    if settings.method == "ceg":
-        drawn = np.random.default_rng(settings.seed).choice(ends, min(references, len(ends)), replace=False)
-        baselines = Windows(values, drawn, window)
-    else:
-        steady = not usual.strides[0]
-        baselines = (
-            Windows(usual[:window], np.array([window - 1]), window)
-            if steady
-            else replace(inputs, values=usual)
-        )
-
-    job = Job(
-        explained,
-        None,
-        inputs,
-        baselines,
-        settings,
-        choose_device(None if model is None and not batch.device else "cpu"),
-    )
-    wanted, index = (
-        list(targets) or None,
-        aligned.index[inputs.ends] if aligned.index.is_unique else pd.Index(inputs.ends),
-    )
+    wanted = list(targets) or None
+    index = aligned.index[inputs.ends] if aligned.index.is_unique else pd.Index(inputs.ends)
     if len(choose_outputs(job, wanted, index, run.names).outputs) > MOST_UNNAMED_OUTPUTS and not targets:
         raise InputError(
             f"The model has {len(job.outputs):,} outputs. Choose which to explain with --target."
@@ -173,7 +149,7 @@ def attribute_windows(
 
 def _blocks(job: Job, labels: Labels, batch: Batch, recipe: Callable[[], Iterable[Any]]) -> Iterator[Effects]:
     params = job.settings.model_dump() | {"inputs": list(job.inputs.shape), "outputs": list(labels.outputs)}
-    with batch.session("attribute", params, recipe, str(job.home)) as session:
+    with batch.session("attribute", params, recipe, str(job.home), small=len(job.blocks()) == 1) as session:
         largest_gap = 0.0
         for block in explain(job, labels, session.workspace, batch.out):
             largest_gap = max(largest_gap, float(np.abs(block.gap).max()))
@@ -181,11 +157,11 @@ def _blocks(job: Job, labels: Labels, batch: Batch, recipe: Callable[[], Iterabl
         session.metrics["largest_gap"] = largest_gap
 
 
-def _as_surrogate(surrogate: Any) -> Any:
-    if isinstance(surrogate, Run):
-        return predictor_surrogate(surrogate)
+def _as_surrogate(surrogate: Any, model: Any) -> Any:
     if isinstance(surrogate, str | os.PathLike):
-        return load_surrogate(surrogate)
+        surrogate = load(surrogate) if Path(surrogate).is_dir() else load_surrogate(surrogate)
+    if isinstance(surrogate, Run):
+        return predictor_surrogate(surrogate, "standardised" if isinstance(model, Forecaster) else "raw")
     if not (surrogate is None or callable(surrogate)):
         raise InputError(
             f"A {type(surrogate).__name__} is not a surrogate. Make one with fit_surrogate(data, graph)."
@@ -199,12 +175,18 @@ def _named_surrogate(
     if name == "none":
         return None
     if name == "predictor":
-        return predictor_surrogate(run, deseasonalised)
+        return predictor_surrogate(run, "deseasonalised" if deseasonalised else "raw")
     if name == "fit":
         if series.named:
             series = replace(series, names=tuple(run.names), values=series.select(run.names))
-        where = {"workers": batch.workers, "address": batch.address, "device": batch.device}
-        return fit_surrogate(series, run, progress=batch.progress, **where)  # type: ignore[arg-type]
+        return fit_surrogate(
+            series,
+            run,
+            workers=batch.workers,
+            address=batch.address,
+            device=batch.device,
+            progress=batch.progress,
+        )
     surrogate = load_surrogate(name)
     order = match_names(surrogate.names, run.names) if surrogate.names else range(surrogate.variables)
     if list(order) != list(range(len(run.names))):

@@ -46,9 +46,14 @@ class Batch:
         params: Mapping[str, Any],
         identity: Callable[[], Iterable[Any]],
         home: str | None = None,
+        small: bool = False,
     ) -> Iterator[Session]:
-        """`home` is the device for in-process work, unless one was asked for."""
-        device = self.device or (None if uses_ray(self.workers, self.address, None) else home)
+        """`home` is the device for in-process work, unless one was asked for.
+
+        `small` work stays in this process unless workers, an address or a GPU were asked for.
+        """
+        workers = 0 if small and not (self.workers or self.address or self.device == "cuda") else self.workers
+        device = self.device or (None if uses_ray(workers, self.address, None) else home)
         with ExitStack() as stack:
             folder = stack.enter_context(saved_blocks(self.out, identity))
             tracker, metrics = None, dict[str, float]()
@@ -60,7 +65,7 @@ class Batch:
                     track(uri, name, logged, folder and folder / RUN_ID_FILE, self.parent_run)
                 )
             listeners: Sequence[Listener] = [*self.listeners, tracker] if tracker else self.listeners
-            with workspace(self.workers, self.address, device, self.progress, folder, listeners) as space:
+            with workspace(workers, self.address, device, self.progress, folder, listeners) as space:
                 yield Session(space, metrics)
             if tracker:
                 tracker.log_metrics(metrics)

@@ -3,20 +3,22 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
 
 from scdm_dist.api.batch import Batch
-from scdm_dist.attribution.names import adjacency_names, as_array, match_names
+from scdm_dist.attribution.arrays import as_array
+from scdm_dist.attribution.names import adjacency_names, match_names
 from scdm_dist.attribution.surrogates import storage
-from scdm_dist.attribution.surrogates.additive import AdditiveSurrogate, Surrogate
-from scdm_dist.attribution.surrogates.closed_form import Terms, fit_additive
+from scdm_dist.attribution.surrogates.additive import AdditiveSurrogate
+from scdm_dist.attribution.surrogates.base import Surrogate
+from scdm_dist.attribution.surrogates.closed_form import fit_additive
 from scdm_dist.attribution.surrogates.graph import Edges, levels, static_edges
 from scdm_dist.attribution.surrogates.predictor import PredictorSurrogate, ScaledForecaster
-from scdm_dist.attribution.surrogates.terms import static_terms, table_terms
+from scdm_dist.attribution.surrogates.terms import Terms, static_terms, table_terms
 from scdm_dist.config.build import build_config
 from scdm_dist.data.graphs import read_edges
 from scdm_dist.data.preparation import Preparation
@@ -25,8 +27,12 @@ from scdm_dist.data.read import read
 from scdm_dist.data.series import Series
 from scdm_dist.errors import InputError
 from scdm_dist.execution.events import Listener
+from scdm_dist.files import local_path
 from scdm_dist.results.run import Run
 from scdm_dist.results.storage import load
+
+SMALL_FIT = 10**7
+"""Rows times terms that one core fits in less time than workers take to start."""
 
 
 class Regression(NamedTuple):
@@ -64,14 +70,16 @@ def fit_surrogate(
 
     The other arguments are those of `sd.fit`.
     """
-    file = None if out is None else Path(out)
+    file = None if out is None else local_path(out)
     batch = Batch(file, resume, workers, address, device, progress, track, parent_run, listeners)
     values, bounds, terms, names = _regression(data, graph, lag)
     levels(terms.edges, values.shape[1], names)  # refuses a cycle before any worker starts
     params = {"variables": values.shape[1], "rows": len(values), "terms": len(terms.curved), "seed": seed}
-    with batch.session(
-        "surrogate", params, lambda: [values, bounds, *terms.edges, *terms[1:], seed]
-    ) as session:
+    recipe, small = (
+        [values, bounds, *terms.edges, *terms[1:], seed],
+        len(values) * len(terms.curved) <= SMALL_FIT,
+    )
+    with batch.session("surrogate", params, lambda: recipe, small=small) as session:
         surrogate = fit_additive(values, bounds, terms, names, session.workspace, seed)
         if file:
             surrogate.save(file)
@@ -85,11 +93,16 @@ def load_surrogate(path: str | os.PathLike[str]) -> Surrogate:
     return predictor_surrogate(load(path)) if Path(path).is_dir() else storage.load_surrogate(Path(path))
 
 
-def predictor_surrogate(run: Run, deseasonalised: bool = False) -> PredictorSurrogate:
+def predictor_surrogate(
+    run: Run, units: Literal["raw", "deseasonalised", "standardised"] = "raw"
+) -> PredictorSurrogate:
     """A raw value does not tell how far a variable is from its cycle or trend, so those act linearly."""
-    prepared = run.preparation
-    held = None if deseasonalised else prepared.drifting
-    step = ScaledForecaster(run.forecaster(), prepared.center, prepared.scale, held)
+    center, scale = run.preparation.center, run.preparation.scale
+    if units == "standardised":
+        center, scale = np.zeros_like(center), np.ones_like(scale)
+    step = ScaledForecaster(
+        run.forecaster(), center, scale, run.preparation.drifting if units == "raw" else None
+    )
     return PredictorSurrogate(step, run.names, run.findings.target_facts["noise"])
 
 

@@ -68,7 +68,8 @@ def command(
     run, out = load(run_folder), out or run_folder / "attributions.parquet"
     batch = Batch(out, progress=not quiet, track=tracking, **where)
     summary = attribute_windows(run, list(data), batch, settings, **options)
+    shown = summary[summary.any(axis="columns")].head(VARIABLES_SHOWN).reset_index()
     click.echo(
-        summary.head(VARIABLES_SHOWN).reset_index().to_string(index=False, float_format="{:.3g}".format)
+        shown.to_string(index=False, float_format="{:.3g}".format) if len(shown) else "Every effect is 0."
     )
     click.echo(f"Effects: {out}")

@@ -1,5 +1,6 @@
 """Streaming, resuming, workers and tracking."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -58,6 +59,18 @@ def test_interrupted_fit_resumes():
     assert sd.fit_surrogate(data, graph, out="s", resume=True).weight.equal(
         sd.fit_surrogate(data, graph).weight
     )
+
+
+def test_little_work_inside_a_ray_job_starts_no_workers(monkeypatch):
+    monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")
+    monkeypatch.setitem(sys.modules, "scdm_dist.cluster.connect", None)
+    data = chain_data(100)
+    assert len(sd.attribute(mlp(3), data, sd.fit_surrogate(data, CHAIN))) == 100
+
+
+def test_output_is_not_a_url():
+    with pytest.raises(sd.InputError, match="not a URL"):
+        sd.attribute(mlp(3), chain_data(5), out="s3://bucket/effects.parquet")
 
 
 @pytest.mark.ray

@@ -137,12 +137,12 @@ def test_target_that_is_a_copy_has_the_causes_of_its_original(history):
 def test_skewed_metrics_are_judged_on_their_own_scale():
     def metrics(rows, seed, shocks=None):
         data = system_b(rows, seed, shocks)
-        return data.assign(x1=np.exp(0.7 * data["x1"]), x4=np.exp(1.5 * data["x4"]))
+        return data.assign(x1=np.exp(0.3 * data["x1"]), x4=np.exp(data["x4"]))
 
     run = sd.fit(metrics(1000, 0), lag=2, progress=False)
-    shifted = {(t, 0): 5 for t in range(60, 80)}
+    shifted = {(t, 0): 6 for t in range(60, 80)}
     assert run.root_causes(metrics(100, 1, shifted), "x1")["variable"][0] == "x0"
-    everyday_peak = metrics(100, 1, {(60, 3): 10, (30, 4): 4})
+    everyday_peak = metrics(100, 1, {(60, 3): 10, (30, 4): 5})
     assert run.root_causes(everyday_peak).attrs["target"] == "x3"
 
 

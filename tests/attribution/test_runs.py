@@ -75,6 +75,21 @@ def test_one_output_needs_only_its_ancestors_forecast(hops):
     assert {2, 8, 14} <= set(surrogate.step.narrowed(torch.tensor([2]))[1].tolist()) < set(range(15))
 
 
+def test_runs_own_forecaster_is_explained_in_its_standardised_units(run, history):
+    """A window that holds one shock and its forecasts has no other innovation."""
+    forecaster, calm, shocked = run.forecaster(), torch.zeros(1, 7, 6), torch.zeros(1, 7, 6)
+    shocked[0, 4, 0] = 3
+    for window in calm, shocked:
+        for t in 5, 6:
+            window[:, t] = forecaster(window[:, :t])
+    surrogate = predictor_surrogate(run, "standardised")
+    assert_allclose(surrogate(shocked)[:, 5:], shocked[:, 5:], atol=1e-6)
+    for given in run, run.path:
+        effects = sd.attribute(forecaster, shocked, given, calm, target="x2")
+        assert np.array_equal(effects.total, sd.attribute(forecaster, shocked, surrogate, calm, "x2").total)
+        assert effects.total[0, 4, 0] == pytest.approx(effects.total.sum(), rel=0.05)
+
+
 def test_surrogate_follows_the_order_of_its_data(run, history):
     turned = history.iloc[:, ::-1]
     straight, reverse = sd.fit_surrogate(history, run), sd.fit_surrogate(turned, run.path)

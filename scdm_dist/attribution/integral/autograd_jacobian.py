@@ -7,7 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from scdm_dist.attribution.integral.path import Jacobian, Paths, depends_on
+from scdm_dist.attribution.integral.gradients import depends_on, pullback
+from scdm_dist.attribution.integral.path import Jacobian, Paths
 from scdm_dist.attribution.surrogates.predictor import ScaledForecaster
 from scdm_dist.errors import InputError
 
@@ -73,20 +74,13 @@ class _Trace:
             self.output = function(self.input)
 
     def pull(self, credit: Tensor) -> Tensor:
-        return _product(self.output, self.input, credit)
+        return pullback(self.output, self.input, credit.reshape(self.output.shape))
 
     def push(self, change: Tensor) -> Tensor:
         """The pull is linear in its argument, so its own pull is the push. Forward mode covers fewer ops."""
-        with torch.enable_grad():
-            credit = torch.zeros_like(self.output, requires_grad=True)
-            return _product(_product(self.output, self.input, credit, trace=True), credit, change)
-
-
-def _product(output: Tensor, by: Tensor, vector: Tensor, trace: bool = False) -> Tensor:
-    if not output.requires_grad:
-        return torch.zeros_like(by)
-    vector = vector.reshape(output.shape).to(output.dtype)
-    return torch.autograd.grad(output, by, vector, True, trace, materialize_grads=True)[0]
+        credit = torch.zeros_like(self.output, requires_grad=True)
+        pulled = pullback(self.output, self.input, credit, trace=True)
+        return pullback(pulled, credit, change.reshape(pulled.shape))
 
 
 class _Layout:

@@ -17,7 +17,7 @@ from scdm_dist.attribution.integral.path import Paths
 from scdm_dist.attribution.surrogates.additive import AdditiveSurrogate
 
 CACHE_BYTES = 6 << 20
-"""The slopes of a chunk are read several times, so they should stay near the processor."""
+"""The slopes of a chunk are read several times, so they should stay in cache. This much for each thread."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,9 @@ class _Graph:
         past = ((self.lag - lag) * size + function) * variables + source
         self.to_children = _Rows.of(target, past, values, variables)
         future = lag * variables + target
-        self.to_parents = _Rows.of(function * variables + source, future, values, size * variables)
+        to_parents = _Rows.of(function * variables + source, future, values, size * variables)
+        self.to_parents = [to_parents.between(k * variables, (k + 1) * variables) for k in range(size)]
+        """One matrix per function of the basis, so that each product is used while still in the cache."""
 
         # For the sweep, rows go by level, then function, then variable.
         counts = torch.tensor([len(level) for level in surrogate.levels], device=device)
@@ -108,7 +110,7 @@ class EdgeMechanisms:
         step_bytes = graph.basis.size * surrogate.variables * dtype.itemsize
         self.point_bytes = step_bytes * (self._shape[0] + 1)
         # A sweep pays a fixed price per level, which a deep graph must spread over more points.
-        in_cache = max(64, CACHE_BYTES // step_bytes, len(graph.levels) // 2)
+        in_cache = max(64, torch.get_num_threads() * CACHE_BYTES // step_bytes, len(graph.levels) // 2)
         self.best_points = in_cache if self._memory.device.type == "cpu" else None
 
     def along(self, paths: Paths, read: Callable[[], Tensor]) -> "_EdgeJacobian":
@@ -143,10 +145,11 @@ class _EdgeJacobian:
         return torch.stack(inherited).view(steps, *slopes.shape[2:])
 
     def pull(self, credit: Tensor) -> Tensor:
-        padded, pulled = self._padded(credit), credit.new_empty(credit.shape)
-        for t, slopes in enumerate(self.slopes):
-            weighed = self.graph.to_parents @ padded[t : t + self.graph.lag + 1]
-            torch.sum(weighed.view_as(slopes).mul_(slopes), 0, out=pulled[t].flatten(1))
+        graph, pulled = self.graph, torch.zeros_like(credit, memory_format=torch.contiguous_format)
+        padded = self._padded(credit) if graph.lag else credit.flatten(2)
+        for t, into in enumerate(pulled.flatten(2)):
+            for rows, slopes in zip(graph.to_parents, self.slopes[t], strict=True):
+                into.addcmul_(rows @ padded[t : t + graph.lag + 1], slopes)
         return pulled
 
     def pull_all(self, credit: Tensor) -> Tensor:

@@ -18,6 +18,8 @@ import torch
 from scipy.special import roots_legendre
 from torch import Tensor
 
+from scdm_dist.attribution.integral.gradients import depends_on, pullback
+
 Hops = int | Literal["all"]
 
 
@@ -102,17 +104,14 @@ def integrate(
         points = paths.points(dtype).requires_grad_()
         values = outputs(points)
         columns = values.unbind(1)
-    weights = paths.weights.to(values.dtype).repeat(count)
+    weights = paths.weights.repeat(count)
     change = by_variable(paths.change.to(dtype))
     jacobian = None if mechanisms is None else mechanisms.along(paths, lambda: depends_on(values, points))
     own = change if jacobian is None else change - jacobian.push(change)
 
     effects = []
     for column in columns:
-        (gradient,) = torch.autograd.grad(
-            column, points, weights, retain_graph=column is not columns[-1], materialize_grads=True
-        )
-        credit = by_variable(gradient)
+        credit = by_variable(pullback(column, points, weights, keep=column is not columns[-1]))
         direct = (credit * own).sum(-1)
         if jacobian is None:
             indirect = torch.zeros_like(direct)
@@ -125,16 +124,6 @@ def integrate(
     if order is not None:
         stacked = torch.empty_like(stacked).index_copy_(-1, order, stacked)
     return stacked.reshape(2, count, len(columns), *paths.start.shape[1:])
-
-
-def depends_on(outputs: Tensor, inputs: Tensor) -> Tensor:
-    """bool, shaped like one input: where any of `outputs` [point, output] has a slope, at any point."""
-    # Unrelated weights, so that the slopes of several outputs do not cancel.
-    weights = torch.arange(2, 2 + outputs.shape[1], dtype=outputs.dtype, device=outputs.device).cos()
-    (slopes,) = torch.autograd.grad(
-        outputs, inputs, weights.expand_as(outputs), retain_graph=True, materialize_grads=True
-    )
-    return slopes.any(0)
 
 
 def _indirect(jacobian: Jacobian, credit: Tensor, own: Tensor, change: Tensor, hops: int) -> Tensor:

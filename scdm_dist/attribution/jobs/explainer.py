@@ -14,6 +14,7 @@ from scdm_dist.attribution.integral.autograd_jacobian import StepMechanisms, Tra
 from scdm_dist.attribution.integral.edge_jacobian import EdgeMechanisms
 from scdm_dist.attribution.integral.path import Mechanisms, Paths, integrate, quadrature
 from scdm_dist.attribution.jobs.settings import AttributionSettings
+from scdm_dist.attribution.jobs.windows import Windows
 from scdm_dist.attribution.models.probed import Probed, moved_to
 from scdm_dist.attribution.surrogates.additive import AdditiveSurrogate
 from scdm_dist.attribution.surrogates.predictor import PredictorSurrogate
@@ -25,25 +26,6 @@ WORKING_COPIES = 12
 """Tensors of one point's size that the integral holds at once."""
 BLOCK_CELLS = 1 << 22
 """Path points times features in a block: enough work to be worth a call to a worker."""
-
-
-@dataclass(frozen=True)
-class Windows:
-    """The `length` rows up to each of `ends`, as [window, time, variable], copied only when indexed."""
-
-    values: np.ndarray
-    ends: np.ndarray
-    length: int
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (len(self.ends), self.length, self.values.shape[1])
-
-    def __len__(self) -> int:
-        return len(self.ends)
-
-    def __getitem__(self, windows: Any) -> np.ndarray:
-        return self.values[self.ends[windows, None] + np.arange(1 - self.length, 1)]
 
 
 @dataclass

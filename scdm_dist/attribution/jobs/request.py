@@ -8,12 +8,13 @@ import pandas as pd
 import psutil
 import torch
 
+from scdm_dist.attribution.arrays import in_graph_order
 from scdm_dist.attribution.effects import Labels
 from scdm_dist.attribution.jobs.explainer import Job
 from scdm_dist.attribution.jobs.settings import AttributionSettings
 from scdm_dist.attribution.models.probed import Probed, first_weight
-from scdm_dist.attribution.names import in_graph_order, position_of
-from scdm_dist.attribution.surrogates.additive import Surrogate
+from scdm_dist.attribution.names import position_of
+from scdm_dist.attribution.surrogates.base import Surrogate
 from scdm_dist.data.wording import listing
 from scdm_dist.errors import InputError
 

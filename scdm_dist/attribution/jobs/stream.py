@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 import torch
 
 from scdm_dist.attribution.effects import Effects, Labels
-from scdm_dist.attribution.jobs.explainer import Job, Windows, explain_block
+from scdm_dist.attribution.jobs.explainer import Job, explain_block
+from scdm_dist.attribution.jobs.windows import Windows
 from scdm_dist.execution.events import Noted
 from scdm_dist.execution.workspace import Workspace
 from scdm_dist.files import atomic_path

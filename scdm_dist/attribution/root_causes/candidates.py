@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-from scipy.sparse.csgraph import shortest_path
 from scipy.special import expit
 
 from scdm_dist.attribution.root_causes.incident import UNUSUAL, USUAL_RANGE, WANDERING_NOISE
@@ -109,5 +108,8 @@ def _knock_on(causes: pd.DataFrame, pushes: np.ndarray, extreme: np.ndarray) -> 
     driven = (push > CLEAR_PUSH) & (surprise >= UNUSUAL) & (surprise >= UNUSUAL)[:, None]
     overwhelms = driven & extreme[:, None] & (onset[:, None] < onset)
     outweighs = driven & (causes["share"].to_numpy() > 0)[:, None] & (surprise[:, None] > surprise)
-    hops = shortest_path(overwhelms | (outweighs & ~overwhelms.T), unweighted=True)
-    return np.isfinite(hops) & (hops > 0)
+    follows = overwhelms | (outweighs & ~overwhelms.T)
+    for between in np.flatnonzero(follows.any(0)):
+        follows |= np.outer(follows[:, between], follows[between])
+    np.fill_diagonal(follows, False)
+    return follows

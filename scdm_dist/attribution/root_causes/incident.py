@@ -61,8 +61,8 @@ class Deviations:
 
     def most_disturbed(self) -> int:
         """The fitted variable with the largest excursion."""
-        shortlist = np.argsort(-self._fitted(slice(None)).max(0), kind="stable")[:SHORTLIST]
-        shortlist = [column for column in shortlist.tolist() if np.isfinite(self.noise[column])]
+        highest = np.argsort(-self._fitted(slice(None)).max(0), kind="stable")[:SHORTLIST]
+        shortlist = [column for column in highest.tolist() if np.isfinite(self.noise[column])]
         return max(shortlist, key=lambda column: max(one.size for one in self.excursions(column)), default=0)
 
     def excursions(self, column: int) -> list[Excursion]:

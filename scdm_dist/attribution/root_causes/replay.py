@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from scdm_dist.attribution.integral.gradients import pullback
 from scdm_dist.attribution.integral.path import quadrature
 from scdm_dist.discovery.predictor import Forecaster
 
@@ -89,4 +90,4 @@ class Replay:
     def _pull(self, windows: Tensor, credit: Tensor) -> Tensor:
         with torch.enable_grad():
             windows = windows.detach().requires_grad_()
-            return torch.autograd.grad(self._forecast(windows), windows, credit)[0]
+            return pullback(self._forecast(windows), windows, credit)

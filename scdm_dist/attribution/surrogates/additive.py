@@ -5,32 +5,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from scdm_dist.attribution.names import adjacency_names, as_array, feature_rows
+from scdm_dist.attribution.arrays import as_array, feature_rows
+from scdm_dist.attribution.names import adjacency_names
+from scdm_dist.attribution.surrogates.base import Surrogate
 from scdm_dist.attribution.surrogates.basis import Basis, PowerBasis
 from scdm_dist.attribution.surrogates.graph import Edges, levels, static_edges
 from scdm_dist.errors import InputError
-
-
-class Surrogate(nn.Module):
-    """Predicts each variable from its parents. The output is shaped like the input."""
-
-    def __init__(self, variables: int, names: Sequence[str] | None, lag: int) -> None:
-        super().__init__()
-        self.variables = variables
-        self.names = None if names is None else tuple(names)
-        self.lag = lag
-        """The longest delay of an edge; 0 for a static graph."""
-        self.held_out_r2 = np.full(variables, np.nan)
-
-    @property
-    def r2(self) -> pd.Series:
-        """Held-out R^2 per variable. NaN for roots, and where it has not been measured."""
-        index = None if self.names is None else pd.Index(self.names, name="variable")
-        return pd.Series(self.held_out_r2, index=index, name="r2")
+from scdm_dist.files import local_path
 
 
 class AdditiveSurrogate(Surrogate):
@@ -94,7 +78,7 @@ class AdditiveSurrogate(Surrogate):
         """Write one safetensors file, which `load_surrogate` reads."""
         from scdm_dist.attribution.surrogates.storage import save_surrogate
 
-        save_surrogate(self, Path(path))
+        save_surrogate(self, local_path(path))
 
     def _is_child(self) -> Tensor:
         return torch.bincount(self.predictable_children, minlength=self.variables) > 0

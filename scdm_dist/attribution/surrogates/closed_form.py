@@ -9,7 +9,7 @@ from torch import Tensor
 
 from scdm_dist.attribution.surrogates.additive import AdditiveSurrogate, moments
 from scdm_dist.attribution.surrogates.basis import SplineBasis, bends
-from scdm_dist.attribution.surrogates.graph import Edges
+from scdm_dist.attribution.surrogates.terms import Terms
 from scdm_dist.data.panel import row_positions
 from scdm_dist.errors import InputError
 from scdm_dist.execution.pool import Worker
@@ -26,16 +26,6 @@ SCEPTICISM = 2.5
 """An optional term survives only if its squared t-statistic is above about this."""
 TILE = 1 << 19
 """Cells of the design matrices built at once: small enough to stay in the cache."""
-
-
-class Terms(NamedTuple):
-    """What to fit. Every edge has a straight line."""
-
-    edges: Edges
-    curved: np.ndarray
-    """bool [edge]: it may also bend."""
-    optional: np.ndarray
-    """bool [edge]: its line is dropped unless the data supports it."""
 
 
 class Block(NamedTuple):
@@ -108,19 +98,13 @@ def _knots(z: np.ndarray) -> np.ndarray:
 
 def _split(bounds: np.ndarray, lag: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Rows to fit on and to score on. Neighbours in time are alike, so a lagged fit holds out the last."""
-    rows = rows_with_history(bounds, lag)
+    rows = np.flatnonzero(row_positions(bounds) >= lag)
     if len(rows) < FEWEST_ROWS:
         raise InputError(f"Only {len(rows)} rows can be used; a surrogate needs at least {FEWEST_ROWS}.")
     if not lag:
         rows = np.random.default_rng(seed).permutation(rows)
     cut = round(len(rows) * (1 - HELD_OUT_SHARE))
     return np.sort(rows[:cut]), np.sort(rows[cut:])
-
-
-def rows_with_history(bounds: np.ndarray, steps: int) -> np.ndarray:
-    """The rows that have at least `steps` rows of their own sequence before them."""
-    rows = np.arange(bounds[-1])
-    return rows[row_positions(bounds) >= steps]
 
 
 def _blocks(terms: Terms, variables: int) -> list[Block]:

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from scdm_dist.attribution.names import feature_rows
-from scdm_dist.attribution.surrogates.additive import Surrogate
+from scdm_dist.attribution.arrays import feature_rows
+from scdm_dist.attribution.surrogates.base import Surrogate
 from scdm_dist.errors import InputError
-from scdm_dist.files import atomic_path
+from scdm_dist.files import atomic_path, local_path
 
 Trained = TypeVar("Trained", bound=nn.Module)
 
@@ -98,7 +98,7 @@ def train_surrogate_model(
         variance = (actual - actual.nanmean(0)).square().nanmean(0)
         surrogate.held_out_r2[children.cpu().numpy()] = (1 - errors / variance).numpy()
     if save_dir is not None:
-        with atomic_path(Path(save_dir) / "best_masked_weight.npy") as scratch:
+        with atomic_path(local_path(save_dir) / "best_masked_weight.npy") as scratch:
             np.save(scratch, torch.as_tensor(surrogate.weight).detach().cpu().numpy())
     return surrogate
 

@@ -1,11 +1,12 @@
 """Edges as arrays, and the order in which credit can flow back along them."""
 
 from collections.abc import Sequence
+from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from scdm_dist.attribution.names import as_array
+from scdm_dist.attribution.arrays import as_array
 from scdm_dist.errors import InputError
 
 
@@ -31,32 +32,19 @@ def static_edges(adjacency: Any) -> tuple[Edges, int]:
 def levels(edges: Edges, variables: int, names: Sequence[str] | None = None) -> list[np.ndarray]:
     """Variables in groups, each after all its lag-0 children. Refuses a cycle, naming it."""
     instant = edges.lag == 0
-    by_target = np.argsort(edges.target[instant], kind="stable")
-    source, target = edges.source[instant][by_target], edges.target[instant][by_target]
-    parents = np.split(source, np.searchsorted(target, np.arange(1, variables)))
-    waiting = np.bincount(source, minlength=variables)
-    found = []
-    level = np.flatnonzero(waiting == 0)
-    while len(level):
-        found.append(level)
-        released, counts = np.unique(np.concatenate([parents[child] for child in level]), return_counts=True)
-        waiting[released] -= counts
-        level = released[waiting[released] == 0]
-    if waiting.any():
-        cycle = _cycle(source, target, waiting > 0)
+    sorter = TopologicalSorter[int](dict.fromkeys(range(variables), ()))
+    for source, target in zip(edges.source[instant].tolist(), edges.target[instant].tolist(), strict=True):
+        sorter.add(source, target)
+    try:
+        sorter.prepare()
+    except CycleError as error:
+        cycle = (names[i] if names else f"x{i}" for i in reversed(error.args[1]))
         raise InputError(
-            f"The static graph has a cycle: {' -> '.join(names[i] if names else f'x{i}' for i in cycle)}. "
+            f"The static graph has a cycle: {' -> '.join(cycle)}. "
             "Remove one of its edges or, for time series, give an edge table with lags."
-        )
+        ) from None
+    found = []
+    while level := sorter.get_ready():
+        found.append(np.sort(level))
+        sorter.done(*level)
     return found
-
-
-def _cycle(source: np.ndarray, target: np.ndarray, stuck: np.ndarray) -> list[int]:
-    """Every stuck variable has a stuck child, so following them must come round."""
-    child = dict(zip(source[stuck[target]].tolist(), target[stuck[target]].tolist(), strict=True))
-    visited: dict[int, int] = {}
-    node = int(stuck.argmax())
-    while node not in visited:
-        visited[node] = len(visited)
-        node = child[node]
-    return [*list(visited)[visited[node] :], node]

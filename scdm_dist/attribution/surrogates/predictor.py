@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from scdm_dist.attribution.surrogates.additive import Surrogate
+from scdm_dist.attribution.surrogates.base import Surrogate
 from scdm_dist.attribution.surrogates.narrowing import narrowed
 from scdm_dist.discovery.predictor import Forecaster
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from scdm_dist.attribution.names import adjacency_names
-from scdm_dist.attribution.surrogates.additive import Surrogate
+from scdm_dist.attribution.surrogates.base import Surrogate
 from scdm_dist.attribution.surrogates.graph import levels, static_edges
 from scdm_dist.errors import InputError
 

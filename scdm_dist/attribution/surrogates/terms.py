@@ -1,15 +1,25 @@
 """From a graph that a user gives to the terms of a closed-form fit."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from scdm_dist.attribution.surrogates.closed_form import Terms
 from scdm_dist.attribution.surrogates.graph import Edges
 from scdm_dist.errors import InputError
 
 LONGEST_LAG = 1000
+
+
+class Terms(NamedTuple):
+    """What to fit. Every edge has a straight line."""
+
+    edges: Edges
+    curved: np.ndarray
+    """bool [edge]: it may also bend."""
+    optional: np.ndarray
+    """bool [edge]: its line is dropped unless the data supports it."""
 
 
 def static_terms(edges: Edges) -> Terms:
