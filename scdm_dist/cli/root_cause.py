@@ -35,7 +35,7 @@ def command(run_folder: Path, data: tuple[str, ...], out: Path | None, **questio
     if out and out.resolve() in (Path(name).resolve() for name in data):
         raise InputError(f"{out} is the data itself. Choose another --out.")
     causes = load(run_folder).root_causes(list(data), **question)
-    click.echo(_heading(causes.attrs, asked=question["at"] is not None))
+    click.echo(_heading(causes.attrs, question))
     click.echo(
         causes.to_string(index=False, float_format="{:.3g}".format, na_rep="-")
         if len(causes)
@@ -50,11 +50,13 @@ def command(run_folder: Path, data: tuple[str, ...], out: Path | None, **questio
         write_table(causes, out or run_folder / "root_causes.parquet")
 
 
-def _heading(chosen: Mapping[Any, Any], asked: bool) -> str:
+def _heading(chosen: Mapping[Any, Any], question: Mapping[str, Any]) -> str:
     """Which moment is explained, why that one, and which others could be."""
     from scdm_dist.data.wording import listing
 
     target, at, clear = chosen["target"], chosen["at"], chosen["excursions"]
+    asked = question["at"] is not None
+    target += "" if question["target"] else " (which deviates most)"
     why = "its latest clear excursion" if clear else "a mild excursion (it has no clear one)"
     lines = [
         f"Explaining {target} at {at}{'' if asked else f', {why}'}.",

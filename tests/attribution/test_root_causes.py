@@ -126,6 +126,18 @@ def test_target_that_was_constant_gets_the_causes_of_what_came_just_before(run):
     assert (alone.attrs["target"], alone.attrs["at"], alone["variable"][0]) == ("errors", 64, "errors")
 
 
+def test_any_move_of_a_constant_is_a_clear_excursion(run):
+    data = incident({})
+    data.loc[[20, 70], "errors"] = 0.5, 0.25
+    assert run.root_causes(data, "errors").attrs["excursions"] == [20, 70]
+
+
+def test_calm_moment_gets_a_short_window(run):
+    data = incident({})
+    data.loc[90, "x2"] = run.preparation.center[2]
+    assert run.root_causes(data, "x2", at=90).attrs["window"] < 30
+
+
 def test_target_that_is_a_copy_has_the_causes_of_its_original(history):
     run = sd.fit(history.assign(x2_free=1 - 2 * history["x2"]), lag=2, progress=False)
     data = incident(SPIKE).eval("x2_free = 1 - 2 * x2")

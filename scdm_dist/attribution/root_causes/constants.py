@@ -7,14 +7,24 @@ from scdm_dist.attribution.root_causes.incident import UNUSUAL
 from scdm_dist.data.preparation import Preparation
 
 
+def departures(values: np.ndarray, preparation: Preparation) -> np.ndarray:
+    """[row, constant variable]: 1 where it is not at its training value, 0 where it is, NaN if missing."""
+    distance = np.abs(values[:, preparation.constant])
+    return np.where(np.isnan(distance), np.nan, distance > _rounding(preparation))
+
+
 def first_moves(values: np.ndarray, preparation: Preparation, rows: slice) -> pd.DataFrame:
     """The constant variables that move within `rows`, earliest first."""
     constant = preparation.constant
-    # A column that is pure cycle or trend counts as constant too, but is left with rounding errors.
-    least = np.where(preparation.drifting[constant], 0.05, 0)
-    changed = pd.DataFrame(values[rows, constant]).ffill().diff().abs().to_numpy() > least
+    changed = pd.DataFrame(values[rows, constant]).ffill().diff().abs().to_numpy() > _rounding(preparation)
     moves = pd.DataFrame({"variable": np.flatnonzero(constant), "time": changed.argmax(0) + rows.start})
     return moves[changed.any(0)].sort_values("time", kind="stable")
+
+
+def _rounding(preparation: Preparation) -> np.ndarray:
+    """A column that is pure cycle or trend counts as constant too, but is left with larger errors."""
+    least = 1e-7 * np.abs(preparation.center) / preparation.scale
+    return np.where(preparation.drifting, 0.05, least)[preparation.constant]
 
 
 def placed_by_timing(

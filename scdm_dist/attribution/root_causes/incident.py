@@ -1,6 +1,6 @@
 """Which variable and time an incident is taken to be, and how far back its causes are sought."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,17 +53,19 @@ class Deviations:
             sizes[:, wandering] = np.abs(slow - recent) / (noise[wandering] * np.sqrt(margin / 2) + 1e-9)
         return cls(sizes, noise, bounds, margin)
 
-    def farthest(self, rows: slice) -> tuple[int, int]:
-        """The row and the fitted variable of the highest peak within `rows`."""
-        sizes = self._fitted(rows)
-        row, column = divmod(int(sizes.argmax()), sizes.shape[1])
-        return rows.start + row, column
+    def farthest(self, row: int) -> int:
+        """The fitted variable that deviates most in `row`."""
+        return int(np.where(np.isfinite(self.noise), np.nan_to_num(self.sizes[row]), -1).argmax())
 
-    def most_disturbed(self) -> int:
-        """The fitted variable with the largest excursion."""
-        highest = np.argsort(-self._fitted(slice(None)).max(0), kind="stable")[:SHORTLIST]
-        shortlist = [column for column in highest.tolist() if np.isfinite(self.noise[column])]
-        return max(shortlist, key=lambda column: max(one.size for one in self.excursions(column)), default=0)
+    def largest_excursion(self, start: int = 0, stop: int | None = None) -> tuple[int, Excursion]:
+        """Among the fitted variables, within these rows."""
+        part = replace(self, sizes=self.sizes[start:stop], bounds=self.bounds - start)
+        fitted = np.flatnonzero(np.isfinite(self.noise))
+        peaks = np.nan_to_num(np.fmax.reduce(part.sizes))[fitted]
+        shortlist = fitted[np.argsort(-peaks, kind="stable")[:SHORTLIST]].tolist()
+        found = ((column, one) for column in shortlist for one in part.excursions(column))
+        column, one = max(found, key=lambda pair: pair[1].size)
+        return column, Excursion(start + one.row, one.size)
 
     def excursions(self, column: int) -> list[Excursion]:
         """Earliest first. If the variable never leaves its usual range, its farthest row."""
@@ -87,15 +89,14 @@ class Deviations:
     def window(self, column: int, row: int) -> int:
         """The steps since the variable left its usual range on its way to `row`, and a margin."""
         first, deviation = self.sequence_start(row), self.sizes[:, column]
-        calm = np.flatnonzero(deviation[first:row] < min(USUAL_RANGE, deviation[row] / 2))
+        calm = np.flatnonzero(
+            deviation[first:row] < np.clip(deviation[row] / 2, USUAL_RANGE / 2, USUAL_RANGE)
+        )
         left = first + int(calm[-1]) + 1 if len(calm) else first
         return min(row - left + self.margin, LONGEST_WINDOW)
 
     def sequence_start(self, row: int) -> int:
         return int(self.bounds[self.bounds.searchsorted(row, "right") - 1])
-
-    def _fitted(self, rows: slice) -> np.ndarray:
-        return np.where(np.isfinite(self.noise), np.nan_to_num(self.sizes[rows]), -1)
 
 
 def largest(found: list[Excursion]) -> list[int]:

@@ -7,11 +7,10 @@ import pandas as pd
 
 from scdm_dist.attribution.names import position_of
 from scdm_dist.attribution.root_causes.candidates import explaining
-from scdm_dist.attribution.root_causes.constants import first_moves, placed_by_timing
+from scdm_dist.attribution.root_causes.constants import departures, first_moves, placed_by_timing
 from scdm_dist.attribution.root_causes.incident import (
     CLEAR,
     LONGEST_WINDOW,
-    UNUSUAL,
     Deviations,
     largest,
     row_at,
@@ -102,12 +101,13 @@ class _Inquiry:
         self.reach = max(10, 2 * forecaster.window)
         """The steps by which a move may lead another and still count as just before it."""
         self.deviations = Deviations.of(self.values, noise, self.aligned.bounds, 2 * self.reach)
+        self.deviations.sizes[:, preparation.constant] = CLEAR * departures(self.values, preparation)
 
     def most_disturbed(self, row: int | None) -> int:
         if row is not None:
-            return self.deviations.farthest(slice(row, row + 1))[1]
-        column = self.deviations.most_disturbed()
-        if any(one.size >= CLEAR for one in self.deviations.excursions(column)):
+            return self.deviations.farthest(row)
+        column, excursion = self.deviations.largest_excursion()
+        if excursion.size >= CLEAR:
             return column
         moves = first_moves(self.values, self.preparation, slice(0, None))
         return int(moves["variable"].iloc[-1]) if len(moves) else column
@@ -123,9 +123,8 @@ class _Inquiry:
         causes, expected = explaining(replay, column, self.noise, names, top)
         causes["time"] += start
         if self.preparation.constant[column] and len(causes):
-            causes = self._before_constant(
-                causes, column, start + int(np.argmax(observed[:, column] != 0)), top
-            )
+            began = start + int(np.argmax(self.deviations.sizes[start : row + 1, column] > 0))
+            causes = self._before_constant(causes, column, began, top)
         else:
             moves = first_moves(self.values, self.preparation, slice(max(first, start - 1), row + 1))
             causes = placed_by_timing(causes, moves, self.reach, names)
@@ -136,8 +135,8 @@ class _Inquiry:
         """A target that never moved in training gets the causes of what stood out just before it did."""
         name, first = self.preparation.names[column], self.deviations.sequence_start(began)
         note = f"{name} was constant in training, so it has no edges; "
-        peak, other = self.deviations.farthest(slice(max(first, began - self.reach), began + 1))
-        if self.preparation.constant[other] or not self.deviations.sizes[peak, other] >= UNUSUAL:
+        other, (peak, size) = self.deviations.largest_excursion(max(first, began - self.reach), began + 1)
+        if size < CLEAR:
             return own.assign(note=note + "nothing with edges stood out just before it moved")
         causes = self.answer(other, peak, None, top).causes
         causes = causes[causes["variable"] != column]
