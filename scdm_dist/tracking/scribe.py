@@ -76,8 +76,6 @@ class Scribe:
     def _record(self) -> None:
         from scdm_dist.tracking.recorder import Recorder, is_refusal
 
-        gc.freeze()
-        gc.enable()
         recorder = Recorder()
         failing_since = math.inf
         while self._backlog or not self._closed.is_set():
@@ -138,7 +136,7 @@ def _size(paths: Iterable[str]) -> int:
 
 def main() -> None:
     os.nice(5)  # training comes first
-    gc.disable()  # until MLflow is imported: collecting meanwhile only slows that down
+    gc.set_threshold(500_000)  # loading MLflow and its store makes many objects and little garbage
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", str(REQUEST_SECONDS))
     reports = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # MLflow prints links
