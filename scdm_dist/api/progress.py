@@ -105,8 +105,7 @@ def _bars() -> Iterator[Listener]:
             case StageAdvanced(stage, done) if stage in tasks:
                 bars.update(tasks[stage], completed=done)
             case StageFinished(stage) if stage in tasks:  # training may stop before its total
-                done = bars.tasks[tasks[stage]].completed
-                bars.update(tasks[stage], completed=done, total=done)
+                bars.update(tasks[stage], total=bars.tasks[tasks[stage]].completed)
 
     with bars:
         yield display

@@ -1,5 +1,6 @@
 """`scdm submit`"""
 
+import logging
 import secrets
 import time
 from contextlib import chdir
@@ -62,6 +63,7 @@ def command(
     from scdm_dist.cluster.submission import Submitter
     from scdm_dist.credentials import without_credentials
 
+    logging.disable(logging.INFO)  # Ray narrates each upload.
     submitter = Submitter(address)
     submitter.submit(job, job_id, ["--out", out, *(["--resume"] if resume else [])])
     click.echo(f"Submitted {job_id}. Its results go to {without_credentials(out)}.", err=True)

@@ -10,10 +10,11 @@ import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import pandas as pd
+import psutil
 import pytest
 import requests
 import yaml
@@ -21,6 +22,8 @@ from ray.job_submission import JobSubmissionClient
 
 import scdm_dist as sd
 from benchmarks.local_cluster import actor_processes, local_cluster
+from scdm_dist.cluster.job import Job
+from scdm_dist.cluster.submission import Submitter
 
 pytestmark = pytest.mark.ray
 ROOT = Path(__file__).parents[2]
@@ -32,6 +35,14 @@ def cluster():
     with local_cluster({"num_cpus": 1}, job_api=True) as cluster:
         cluster.url = f"http://{cluster.webui_url}"
         yield cluster
+        agents = [psutil.Process(process.pid) for _, process in cluster.head_node.live_processes()]
+        started = [child for agent in agents for child in agent.children(recursive=True)]
+    assert eventually(lambda: not any(map(is_alive, started)), 30)
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
 
 
 @pytest.fixture
@@ -61,7 +72,8 @@ def query(database, sql):
 def test_the_small_job_leaves_a_graph_and_an_mlflow_run_which_an_attribution_job_explains(cluster, tmp_path):
     done = run(submission(cluster, ROOT / "jobs/small.yaml", "--set", "variables=6", "--out", "results"))
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "AUPRC" in done.stdout.upper()
+    assert done.stdout.count("Running: scdm") == 3 and "AUPRC" in done.stdout.upper()
+    assert len(done.stderr.splitlines()) == 2
     fitted = sd.load(tmp_path / "results/run")
     assert len(fitted.edges()) > 0
     assert set(query(tmp_path / "results/mlflow.db", "SELECT status FROM runs")) == {("FINISHED",)}
@@ -96,6 +108,24 @@ def test_a_sweep_nests_its_runs_copies_results_to_a_url_and_resumes(cluster, ser
     children = "SELECT value FROM tags JOIN runs USING (run_uuid) WHERE key = 'mlflow.parentRunId'"
     parents = query(tmp_path / "team.db", f"{children} AND status = 'FINISHED'")
     assert parents == 2 * query(tmp_path / "team.db", "SELECT run_uuid FROM runs WHERE name = 'trial'")
+
+
+def test_following_outlasts_a_lost_connection_and_repeats_no_output(cluster, monkeypatch):
+    submitter, heard, failed = Submitter(cluster.url), [], []
+    submitter.submit(
+        Job(name="a", commands=["scdm --version"]), "patchy", ["--out", str(Path("a").absolute())]
+    )
+    get_logs = JobSubmissionClient.get_job_logs
+
+    def fail_once(client, job_id):
+        if any(heard) and not failed:
+            failed.append(True)
+            raise requests.ConnectionError
+        return get_logs(client, job_id)
+
+    monkeypatch.setattr(JobSubmissionClient, "get_job_logs", fail_once)
+    assert submitter.follow("patchy", heard.append).exit_code == 0
+    assert failed and "".join(heard) == JobSubmissionClient(cluster.url).get_job_logs("patchy")
 
 
 def test_another_token_is_refused(cluster):
