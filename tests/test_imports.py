@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from tests.api.systems import quick_fit
+
 HEAVY = {"torch", "pandas", "numpy", "pydantic", "scipy", "pyarrow", "matplotlib", "ray", "mlflow"}
 FIT = """
 import scdm_dist as sd
@@ -32,6 +34,13 @@ def loaded_by(code):
 )
 def test_nothing_heavy_is_loaded_at_the_start(code):
     assert not loaded_by(code) & HEAVY
+
+
+def test_a_job_and_a_report_load_only_what_they_need(tmp_path):
+    assert not loaded_by("import scdm_dist.cli.job") & {"torch", "pandas", "pyarrow", "ray", "mlflow"}
+    quick_fit(out=tmp_path / "run")
+    report = "from scdm_dist.cli import scdm; scdm(['report', 'run'], standalone_mode=False)"
+    assert not loaded_by(report) & {"torch", "matplotlib"}
 
 
 @pytest.mark.parametrize("preset", ["screened", "paper"])

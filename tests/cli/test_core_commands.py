@@ -2,6 +2,7 @@ import io
 import subprocess
 import sys
 
+import click
 import numpy as np
 import pandas as pd
 import pytest
@@ -48,6 +49,7 @@ def test_fit_then_edges_and_forecast(tmp_path):
         f"{FIT} --set steps",
         f"{FIT} --lag 0",
         FIT.replace("data", "absent"),
+        FIT.replace("--out run", "--out s3://run"),
         "edges absent",
     ],
 )
@@ -55,6 +57,14 @@ def test_bad_input_exits_2_with_one_message(tmp_path, line):
     result = call(line)
     assert result.exit_code == 2 and result.stderr.startswith("Error: ") and not result.stdout
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("name", [name for name in COMMANDS if name not in ("submit", "fit", "demo")])
+def test_a_url_is_never_taken_for_a_local_path(name):
+    for option in scdm.get_command(None, name).params:
+        if option.name == "out":
+            with pytest.raises(click.BadParameter, match="not a URL"):
+                option.type.convert("s3://bucket/a.csv", option, None)
 
 
 def test_set_converts_each_value_as_its_setting_needs():
