@@ -99,10 +99,10 @@ class Deviations:
         return int(self.bounds[self.bounds.searchsorted(row, "right") - 1])
 
 
-def largest(found: list[Excursion]) -> list[int]:
-    """The rows of the largest excursion, and of the few that chance alone could have put behind it."""
+def largest(found: list[Excursion]) -> list[Excursion]:
+    """The largest excursion, and the few that chance alone could have put behind it."""
     ranked = sorted(found, key=lambda one: -one.size)[:MOST_RIVALS]
-    return [one.row for one in ranked if one.size >= RIVAL_SHARE * ranked[0].size]
+    return [one for one in ranked if one.size >= RIVAL_SHARE * ranked[0].size]
 
 
 def row_at(index: pd.Index, at: Any) -> int:

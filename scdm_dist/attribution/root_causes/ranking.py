@@ -52,9 +52,12 @@ def rank_root_causes(
 
     found = deviations.excursions(column)
     clear = [one.row for one in found if one.size >= CLEAR]
-    rows = [row] if row is not None else clear[-1:] or largest(found)
-    answers = [inquiry.answer(column, row, window, top) for row in rows]
-    causes, row, steps, deviation = max(answers, key=lambda answer: answer.evidence)
+    if row is not None or clear:
+        answer = inquiry.answer(column, clear[-1] if row is None else row, window, top)
+    else:
+        tried = [(inquiry.answer(column, one.row, window, top), one.size) for one in largest(found)]
+        answer, _ = max(tried, key=lambda pair: pair[0].evidence * pair[1] ** 2)
+    causes, row, steps, deviation = answer
 
     deviation *= float(np.broadcast_to(aligned.scale, aligned.values.shape)[row, asked])
     deviation *= 1.0 if asked == column else float(preparation.columns.slope[asked])
