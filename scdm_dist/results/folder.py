@@ -10,8 +10,9 @@ from typing import Any
 
 from scdm_dist.errors import InputError, RunError
 from scdm_dist.files import atomic_path
+from scdm_dist.results.migrations import drop_outdated_checkpoints
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST, CHECKPOINTS, LOCK = "run.json", "checkpoints", ".lock"
 STARTED = f"{CHECKPOINTS}/fit.json"
 
@@ -26,9 +27,9 @@ def read_record(path: Path) -> dict[str, Any]:
         record = dict(json.loads(path.read_bytes()))
     except (OSError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged ({error}). Copy the run again, or repeat the fit.") from error
-    if record.get("format") != FORMAT:
+    if record.get("format") not in range(1, FORMAT + 1):
         raise InputError(
-            f"{path} has format {record.get('format')}, and this version of scdm reads format {FORMAT}. "
+            f"{path} has format {record.get('format')}, and this version of scdm reads up to {FORMAT}. "
             "Use the version that wrote it."
         )
     return record
@@ -77,10 +78,14 @@ def fitting(folder: Path, settings: dict[str, Any], digests: dict[str, str], res
     """Claim the folder for one fit, and see that an interrupted one can be resumed only as it began."""
     with claim(folder, resume):
         records = [path for path in (folder / MANIFEST, folder / STARTED) if path.exists()]
-        if records:
-            _require_same(folder, read_record(records[0]), settings, digests)
+        record = read_record(records[0]) if records else None
+        if record:
+            _require_same(folder, record, settings, digests)
         try:
-            if not records:
+            outdated = record and record["format"] < FORMAT and not (folder / MANIFEST).exists()
+            if outdated:
+                drop_outdated_checkpoints(folder / CHECKPOINTS, settings)
+            if outdated or not record:
                 write_record(folder / STARTED, {"settings": settings, "digests": digests})
             yield
         except InputError:

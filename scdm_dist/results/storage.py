@@ -12,6 +12,7 @@ from scdm_dist.discovery.findings import Findings
 from scdm_dist.errors import InputError
 from scdm_dist.files import Arrays, atomic_path, load_arrays, local_path, save_arrays
 from scdm_dist.results.folder import CHECKPOINTS, MANIFEST, claim, read_record, write_record
+from scdm_dist.results.migrations import upgraded_model
 from scdm_dist.results.run import Run
 
 FINDINGS, EDGES, SUMMARY = "findings.safetensors", "edges.parquet", "summary.txt"
@@ -73,8 +74,9 @@ def load(path: str | os.PathLike[str]) -> Run:
         for key, array in arrays.items():
             group, _, name = key.partition("/")
             groups[group][name] = array
-        findings = Findings(record["lag"], record["readout"], sources, notes=record["notes"], **groups)
         config, preparation = Config(**record["settings"]), Preparation.load(folder)
+        groups["model"] = upgraded_model(groups["model"], config.preset, record["format"])
+        findings = Findings(record["lag"], record["readout"], sources, notes=record["notes"], **groups)
         return Run(config, preparation, findings, record["timings"], record["peak_memory"], folder)
     except (OSError, KeyError, ValueError, SafetensorError) as error:
         raise InputError(
