@@ -22,20 +22,34 @@ def on_device(values: Tensor | np.ndarray, device: torch.device) -> Tensor:
     return values.to(device, non_blocking=device.type == "cuda")
 
 
+def _suits_onednn(values: Tensor, work: int) -> bool:
+    usable = _HAS_ONEDNN and torch.backends.mkldnn.enabled
+    return usable and values.is_cpu and values.dtype == torch.float32 and work >= _LEAST_ONEDNN_WORK
+
+
 def product(left: Tensor, right: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
     """`left @ right + bias` for matrices, outside autograd.
 
     On x86, large float32 products go to oneDNN: it uses AVX-512 on any maker's CPU, which MKL does not,
     and it shares torch's threads, which numpy does not. `torch.backends.mkldnn.enabled` turns this off.
     """
-    if (
-        _HAS_ONEDNN
-        and left.is_cpu
-        and left.dtype == torch.float32
-        and len(left) * right.numel() >= _LEAST_ONEDNN_WORK
-        and (right.is_contiguous() or right.T.is_contiguous())
-        and torch.backends.mkldnn.enabled
-    ):
+    if _suits_onednn(left, len(left) * right.numel()) and (right.is_contiguous() or right.T.is_contiguous()):
         return torch.ops.mkldnn._linear_pointwise(left, right.T, bias, "relu" if relu else "none", [], "")
     result = left @ right if bias is None else torch.addmm(bias, left, right)
     return result.relu_() if relu else result
+
+
+def cross_products(left: Tensor, right: Tensor) -> Tensor:
+    """[batch, a, row], [batch, b, row] -> [batch, a, b], outside autograd."""
+    if _suits_onednn(left, left[:1].numel() * right.shape[1] // 2):
+        return torch.stack(
+            [product(one.contiguous(), other.T) for one, other in zip(left, right, strict=True)]
+        )
+    return left @ right.mT
+
+
+def leading(mask: Tensor) -> tuple[Tensor, Tensor]:
+    """Positions of the true entries of each row, padded to the longest row, and which of them are real."""
+    order = mask.to(torch.uint8).argsort(dim=1, descending=True, stable=True)
+    order = order[:, : max(1, int(mask.sum(1).max()))]
+    return order, mask.gather(1, order)

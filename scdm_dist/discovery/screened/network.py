@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn.functional import silu
 
 from scdm_dist.discovery.predictor import Parameters
-from scdm_dist.discovery.screened.design import Design
+from scdm_dist.discovery.screened.columns.design import Design
 from scdm_dist.tensors import on_device
 
 FOLDS = 3

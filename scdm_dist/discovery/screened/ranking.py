@@ -10,6 +10,7 @@ from torch.nn.functional import softplus
 CONTEXT_POWER, SAME_STEP_WEIGHT = 0.15, 24.0
 CONTEXT_RIDGE, MOST_PRIOR_LOG_ODDS = 2.0, 1.0
 FULL_AGREEMENT = 0.4
+CORRELATION_RIDGE = 0.02
 STRONG = 15.0
 """Log-odds of an edge that can leak."""
 LEAK = 0.4
@@ -33,14 +34,19 @@ def reversed_pairs(sources: Tensor, values: Tensor, absent: float) -> Tensor:
     return values.flatten()[order[found]].where((keys[found] == wanted) & (sources >= 0), absent)
 
 
+def partial_correlations(correlation: Tensor) -> Tensor:
+    """[target, member, member] -> [target, member - 1]: of the first with each other one, given the rest."""
+    ridge = CORRELATION_RIDGE * torch.eye(correlation.shape[1], device=correlation.device)
+    precision = torch.linalg.inv(correlation + ridge)
+    diagonal = precision.diagonal(dim1=1, dim2=2)
+    return -precision[:, 0, 1:] / (diagonal[:, :1] * diagonal[:, 1:]).sqrt()
+
+
 def same_step_chi_square(residuals: Tensor, targets: Tensor, sources: Tensor) -> Tensor:
     """[target, slot]: the dependence of target and source within one step, given the other candidates."""
     members = torch.cat((targets[:, None], sources), 1)
     rows = residuals[members.clamp_min(0)] * (members >= 0)[..., None]
-    correlation = rows @ rows.mT / rows.shape[2]
-    precision = torch.linalg.inv(correlation + 0.02 * torch.eye(members.shape[1], device=rows.device))
-    diagonal = precision.diagonal(dim1=1, dim2=2)
-    partial = precision[:, 0, 1:].square() / (diagonal[:, :1] * diagonal[:, 1:])
+    partial = partial_correlations(rows @ rows.mT / rows.shape[2]).square()
     return partial * ((rows[:, 0] != 0).sum(1, keepdim=True) - sources.shape[1]).clamp_min(1)
 
 

@@ -3,10 +3,11 @@
 import torch
 from torch import Tensor
 
-from scdm_dist.discovery.screened.design import Taps
+from scdm_dist.discovery.screened.columns.design import Design, Taps
 from scdm_dist.discovery.screened.network import FOLDS
-from scdm_dist.discovery.screened.screen import Model, Screen
-from scdm_dist.discovery.screened.search import leading
+from scdm_dist.discovery.screened.selection.model import Model
+from scdm_dist.discovery.screened.selection.screen import Screen
+from scdm_dist.tensors import leading
 
 
 def compact(terms: Tensor, taps: Taps) -> Tensor:
@@ -19,11 +20,11 @@ def compact(terms: Tensor, taps: Taps) -> Tensor:
     return terms.gather(1, index[..., None].expand(-1, -1, 2)).where(real[..., None], padding)
 
 
-def task_terms(taps: Taps, chosen: Tensor) -> Tensor:
+def task_terms(taps: Taps, chosen: Tensor, unit_root: Tensor) -> Tensor:
     """[target, term, 2]: the target's last value, the chosen terms, and each factor of a product alone."""
     targets = torch.arange(len(chosen))
     alone = torch.cat((taps.code(targets[:, None], 0, 1), chosen[..., 0], chosen[..., 1]), 1)
-    values = taps.code(taps.variable(alone), 0, taps.delay(alone))
+    values = taps.plain(taps.variable(alone), taps.delay(alone), unit_root)
     return compact(torch.cat((torch.stack((values, torch.full_like(values, taps.one)), 2), chosen), 1), taps)
 
 
@@ -37,23 +38,27 @@ def prepare_tasks(screen: Screen, model: Model, targets: Tensor, terms: Tensor) 
         spread = (weights * residual.square()).mean(1, keepdim=True).sqrt().clamp_min(1e-6)
         count = terms.shape[1]
         gates = _starting_gates(
-            screen.taps, targets[tile], terms[tile], coefficients[:, -count:], regression.columns[:, -count:]
+            screen.design,
+            targets[tile],
+            terms[tile],
+            coefficients[:, -count:],
+            regression.columns[:, -count:],
         )
         parts.append((residual / spread, weights, gates.flatten(1).repeat(1, FOLDS)))
     return dict(zip(("residuals", "weights", "gates"), map(torch.cat, zip(*parts, strict=True)), strict=True))
 
 
 def _starting_gates(
-    taps: Taps, targets: Tensor, terms: Tensor, coefficients: Tensor, columns: Tensor
+    design: Design, targets: Tensor, terms: Tensor, coefficients: Tensor, columns: Tensor
 ) -> Tensor:
     """[target, term, channel]. A channel means the same for every target, so the head can be shared.
 
     In order: the target's last value; the sums of its rising, falling and product terms; the sum of all;
     the two latest values that matter most; the sum of its curved terms.
     """
-    first, second = terms.unbind(2)
+    taps, (first, second) = design.taps, terms.unbind(2)
     product, own = second != taps.one, taps.variable(first) == targets[:, None]
-    straight = ~product & (taps.shape(first) == 0) & (first != taps.zero)
+    straight = ~product & (first == taps.plain(taps.variable(first), taps.delay(first), design.unit_root))
     others = straight & ~own
     strongest = (coefficients.abs() + 1e-6).where(others, 0).topk(min(2, terms.shape[1])).indices
     rank = torch.arange(terms.shape[1], device=terms.device)

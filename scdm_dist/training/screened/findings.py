@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from scdm_dist.data.wording import count
 from scdm_dist.discovery.findings import Findings
 from scdm_dist.discovery.screened.ranking import Ranking
 from scdm_dist.files import Arrays
@@ -72,16 +73,18 @@ def _forecaster_arrays(screening: Screening, fitted: Arrays, read: Arrays) -> Ar
 def _notes(screening: Screening, history: Arrays, helped: int) -> list[str]:
     model, targets = screening.model, screening.panel.targets
     ranked, walks = (int(screening.conditioning[name][targets].sum()) for name in ("ranked", "unit_root"))
+    shifts = 0 if model.shifts is None else len(model.shifts)
     drivers = model.drivers.loadings.shape[2] if model.drivers else 0
-    discount = model.prior.inflation
+    discount, products = model.prior.inflation, screening.products_found()
     sentences = {
         f"Chose lag {screening.taps.lag} from the data.": screening.config.lag is None,
         f"Rank-normalised {ranked} series with heavy tails.": ranked,
         f"Modelled {walks} series with a unit root by their differences.": walks,
-        "Weighted the rows by the volatility that the series share.": model.row_weights is not None,
+        f"Allowed for {count(shifts, 'shared shift')} of level.": shifts,
+        "Weighted the rows by the volatility that the series share.": screening.volatile,
         f"Found hidden common drivers, and conditioned on {drivers} inferred states.": drivers,
-        f"Found {screening.products_found()} product interactions.": screening.products_found(),
-        f"Discounted all evidence {discount:.1f} times: the typical pair showed too much.": discount >= 1.25,
+        f"Found {count(products, 'product interaction')}.": products,
+        f"Discount all evidence {discount:.1f} times: the typical pair showed too much.": discount >= 1.25,
         f"The shared predictor improved on the screen for {helped} of {len(targets)} targets.": history,
     }
     return [sentence for sentence, holds in sentences.items() if holds]

@@ -4,7 +4,7 @@ import numpy as np
 
 from scdm_dist.config import Config
 from scdm_dist.data.panel import Panel
-from scdm_dist.discovery.screened.shapes import SHAPES
+from scdm_dist.discovery.screened.columns.shapes import SHAPES
 from scdm_dist.execution.workspace import Workspace
 from scdm_dist.files import Arrays
 from scdm_dist.training.screened.rounds import Screening
@@ -12,7 +12,8 @@ from scdm_dist.training.screened.rounds import Screening
 SHORTEST, LONGEST = 3, 20
 PILOT_TARGETS = 64
 PILOT_VALUES = 2**30
-CLEAR_LOG_ODDS = 5.0
+LIKELY_LOG_ODDS, CLEAR_LOG_ODDS = 5.0, 12.0
+"""Beside clear edges, a merely likely one at a long lag is as often a slow influence that both share."""
 
 
 def pilot_lag(panel: Panel, config: Config, workspace: Workspace, conditioning: Arrays) -> int:
@@ -31,5 +32,9 @@ def pilot_lag(panel: Panel, config: Config, workspace: Workspace, conditioning: 
     pilot.round()
     pilot.round()
     evidence, best = (part[:, 1:] for part in pilot.evidence())
-    lags = pilot.patterns.last_lag[best[evidence + pilot.model.prior.log_odds > CLEAR_LOG_ODDS]].numpy() + 1
-    return max(SHORTEST, int(np.quantile(lags, 0.98, method="higher"))) if len(lags) else SHORTEST
+    log_odds = evidence + pilot.model.prior.log_odds
+    likely = log_odds[log_odds > LIKELY_LOG_ODDS]
+    if not len(likely):
+        return SHORTEST
+    lags = pilot.patterns.last_lag[best[log_odds >= likely.median().clamp_max(CLEAR_LOG_ODDS)]].numpy() + 1
+    return max(SHORTEST, int(np.quantile(lags, 0.98, method="higher")))

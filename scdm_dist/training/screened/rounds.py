@@ -11,12 +11,19 @@ from torch import Tensor
 
 from scdm_dist.config import Config
 from scdm_dist.data.panel import Panel
-from scdm_dist.discovery.screened.design import Taps
-from scdm_dist.discovery.screened.drivers import count_broad, count_drivers, explains_away, fit_drivers
-from scdm_dist.discovery.screened.patterns import Patterns
-from scdm_dist.discovery.screened.prior import EdgePrior, fit_prior, inflation, pattern_evidence
-from scdm_dist.discovery.screened.screen import Breadth, Model, Slots
-from scdm_dist.discovery.screened.volatility import volatility_weights
+from scdm_dist.discovery.screened.columns.design import Taps
+from scdm_dist.discovery.screened.confounders.drivers import (
+    count_broad,
+    count_drivers,
+    explains_away,
+    fit_drivers,
+)
+from scdm_dist.discovery.screened.confounders.shifts import settled, shared_shifts
+from scdm_dist.discovery.screened.confounders.volatility import volatility_weights
+from scdm_dist.discovery.screened.selection.model import Model, Slots
+from scdm_dist.discovery.screened.selection.nomination import Breadth
+from scdm_dist.discovery.screened.selection.patterns import Patterns
+from scdm_dist.discovery.screened.selection.prior import EdgePrior, fit_prior, inflation, pattern_evidence
 from scdm_dist.execution.workspace import Workspace
 from scdm_dist.files import Arrays
 from scdm_dist.training.screened import work
@@ -25,8 +32,11 @@ FEWEST_CANDIDATES, MOST_CANDIDATES = 12, 256
 CANDIDATE_VALUES = 6e8
 """The last round scores as many candidates as fit in this many values: all of them in a small system."""
 ANCHOR_OPERATIONS = 5e10
-PRODUCTS = 8
+PRODUCTS = 16
+"""The most that a target keeps, and the new ones that it scores in a round. A large system scores half."""
 MOST_PRIOR_SLOTS = 30_000
+SHIFT_VALUES = 2**19
+"""Shifts are sought in as many evenly spaced series as hold this many values."""
 CAUTIOUS_RATE = 1e-8
 """The edge rate while drivers are being learned. An edge let in early would keep their share for good."""
 MANY_SERIES = 200
@@ -50,7 +60,8 @@ class Screening:
     ) -> None:
         self.panel, self.config, self.workspace, self.name = panel, config, workspace, name
         self.conditioning, self.targets = conditioning, targets
-        self.taps, self.patterns = Taps.fitting(conditioning, lag), Patterns(lag, torch.device("cpu"))
+        self.taps = Taps.fitting(conditioning, lag)
+        self.patterns = Patterns(lag, torch.device("cpu"), bool(conditioning["unit_root"].any()))
         permitted = np.concatenate(
             [
                 panel.permitted(part).sum(1)
@@ -65,13 +76,29 @@ class Screening:
             self.vague, (itself, np.full_like(itself, self.taps.one), np.full_like(itself, -1))
         )
         self.scored: dict[str, Tensor] = {}
-        self.breadth = Breadth(0)
+        self.breadth, self.volatile = Breadth(0), False
         self._passes = count()
         workspace.pool.share(work.SCREEN, work.ScreenRecipe(conditioning, lag))
         if config.robust:
-            weights = volatility_weights(self.residuals("unexplained"))
-            self.model = replace(self.model, row_weights=None if weights is None else weights.numpy())
+            self._learn_shifts()
+            self._learn_volatility()
         self.blank = self.model
+
+    def _learn_shifts(self) -> None:
+        panel, rows = self.panel, len(self.panel.values)
+        sample = panel.targets[:: 1 + len(panel.targets) // max(8, SHIFT_VALUES // rows)]
+        with self.workspace.stage("condition"):
+            arrays = panel.values[:, sample].T, panel.position(), self.conditioning["unit_root"][sample]
+            shifts = shared_shifts(*(torch.tensor(array).contiguous() for array in arrays))
+        if len(shifts):
+            weights = settled(shifts, rows, self.taps.window + 1).float()
+            self.model = replace(self.model, shifts=shifts.numpy(), row_weights=weights.numpy())
+
+    def _learn_volatility(self) -> None:
+        weights, before = volatility_weights(self.residuals("unexplained")), self.model.row_weights
+        self.volatile = weights is not None
+        if weights is not None:
+            self.model = replace(self.model, row_weights=weights.numpy() * (1 if before is None else before))
 
     def over_targets(self, stage: str, job: work.Work, save: bool = True) -> Arrays:
         self.workspace.pool.share(work.MODEL, self.model)
@@ -115,9 +142,16 @@ class Screening:
         affordable = int(CANDIDATE_VALUES / (4 * values))
         sources = max(sources, min(affordable, MOST_CANDIDATES) if last else min(affordable // 4, 24))
         anchors = int(np.clip(ANCHOR_OPERATIONS / (values * self.panel.variables), 4, 48))
-        fresh = PRODUCTS if products else 0
+        large = affordable < self.most_sources
+        fresh = PRODUCTS // (1 + large) * products
+        # Among other products one can hide from the scan, so where they are common all are scored.
+        only_clear = large and self.products_found() < len(self.targets) / 4
         return Breadth(
-            min(sources, self.most_sources), fresh + min(most_products, PRODUCTS), anchors * products
+            min(sources, self.most_sources),
+            fresh + min(most_products, PRODUCTS),
+            anchors * products,
+            only_clear,
+            last,
         )
 
     def _learn_prior(self, last: bool) -> EdgePrior:

@@ -10,9 +10,10 @@ from torch import Tensor
 from scdm_dist.config import Config
 from scdm_dist.data.panel import Panel
 from scdm_dist.discovery.findings import Findings
-from scdm_dist.discovery.screened.drivers import fit_drivers, separate
+from scdm_dist.discovery.screened.confounders.drivers import fit_drivers, separate
+from scdm_dist.discovery.screened.levels import level_weight, with_levels
 from scdm_dist.discovery.screened.ranking import by_source, rank
-from scdm_dist.discovery.screened.screen import Slots
+from scdm_dist.discovery.screened.selection.model import Slots
 from scdm_dist.discovery.screened.tasks import task_terms
 from scdm_dist.errors import InputError
 from scdm_dist.execution.workspace import Workspace
@@ -74,6 +75,7 @@ def discover(panel: Panel, config: Config, workspace: Workspace) -> Findings:
         # A held-out gap is noisier than a Bayes factor, so it corrects the evidence rather than replacing it.
         change = torch.from_numpy(read["gap_change"]).nan_to_num(0.0)
         ranking = ranked(evidence.where(evidence < 0, evidence * (change / 2).exp()))
+    ranking = ranking._replace(score=_with_levels(screening, ranking.score, sources, read))
     latents = _latents(screening, config.latents) if config.latents else {}
     _release(workspace)
     return replace(collect(screening, ranking, best, fitted, read, history), latents=latents)
@@ -129,13 +131,24 @@ def _source_evidence(screening: Screening, slot_evidence: Tensor) -> Tensor:
     return torch.cat([by_source(*part) for part in parts]) - screening.edge_log_odds()
 
 
+def _with_levels(screening: Screening, score: Tensor, sources: Tensor, read: Arrays) -> Tensor:
+    gains, unit_root = read["gain"][read["in_model"].any(1)], screening.conditioning["unit_root"]
+    weight = level_weight(torch.from_numpy(gains), torch.from_numpy(unit_root[screening.targets]))
+    if not weight:
+        return score
+    relations = screening.over_targets("levels", work.level_relations)
+    linked, pull = (torch.from_numpy(relations[name]).nan_to_num(0.0) for name in ("linked", "pull"))
+    return with_levels(score, sources, linked, pull, weight)
+
+
 def _final_terms(screening: Screening, log_odds: Tensor, best: Tensor) -> np.ndarray:
     slots = Slots(*(screening.scored[name].clone() for name in Slots._fields))
     additive = slice(1, log_odds.shape[1] + 1)
     held = slots.pattern[:, additive]
     plausible = (log_odds > PLAUSIBLE_LOG_ODDS) & (slots.sources[:, additive] >= 0)
     slots.pattern[:, additive] = held.where(held >= 0, best[:, additive].where(plausible, -1))
-    return task_terms(screening.taps, slots.terms(screening.taps, screening.patterns)).numpy()
+    unit_root = torch.from_numpy(screening.conditioning["unit_root"])
+    return task_terms(screening.taps, slots.terms(screening.taps, screening.patterns), unit_root).numpy()
 
 
 def _latents(screening: Screening, count: int) -> Arrays:

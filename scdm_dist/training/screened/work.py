@@ -11,11 +11,12 @@ from torch import Tensor
 
 from scdm_dist.data.panel import Panel
 from scdm_dist.discovery.predictor import Parameters
-from scdm_dist.discovery.screened import ranking, readout, tasks
-from scdm_dist.discovery.screened.conditioning import fit_conditioning
-from scdm_dist.discovery.screened.design import Design
+from scdm_dist.discovery.screened import levels, ranking, readout, tasks
+from scdm_dist.discovery.screened.columns.conditioning import fit_conditioning
+from scdm_dist.discovery.screened.columns.design import Design
 from scdm_dist.discovery.screened.network import SharedPredictor, by_fold
-from scdm_dist.discovery.screened.screen import Breadth, Screen
+from scdm_dist.discovery.screened.selection.nomination import Breadth
+from scdm_dist.discovery.screened.selection.screen import Screen
 from scdm_dist.execution.pool import Worker
 from scdm_dist.execution.workspace import Workspace
 from scdm_dist.files import Arrays
@@ -85,10 +86,20 @@ def choose(breadth: Breadth, worker: Worker, targets: Tensor) -> Tensors:
 def same_step(count: int, worker: Worker, targets: Tensor) -> Tensors:
     screen, model = worker.built(SCREEN), worker.shared[MODEL]
     innovations = on_device(model.innovations, worker.device)
-    sources = screen.slots_of(model, targets).sources[:, 1 : count + 1]
+    sources = model.slots_of(targets).sources[:, 1 : count + 1]
     return _joined(
         {"chi_square": ranking.same_step_chi_square(innovations, targets[tile], sources[tile])}
         for tile in screen.design.tiles(len(targets), count + 1)
+    )
+
+
+def level_relations(worker: Worker, targets: Tensor) -> Tensors:
+    screen: Screen = worker.built(SCREEN)
+    sources = screen.design.rows_of(worker.shared[FITTED]["sources"], targets)
+    weights = screen.common_weights(worker.shared[MODEL])
+    return _joined(
+        levels.level_relations(screen.design, targets[tile], sources[tile], weights)
+        for tile in screen.design.tiles(len(targets), 4 * sources.shape[1] + screen.taps.window)
     )
 
 

@@ -3,10 +3,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scdm_dist.discovery.screened.conditioning import condition, fill_missing, fit_conditioning, restore
-from scdm_dist.discovery.screened.drivers import count_drivers, fit_drivers
+from scdm_dist.discovery.screened.columns.conditioning import (
+    condition,
+    fill_missing,
+    fit_conditioning,
+    restore,
+)
+from scdm_dist.discovery.screened.confounders.drivers import count_drivers, fit_drivers
+from scdm_dist.discovery.screened.confounders.volatility import volatility_weights
 from scdm_dist.discovery.screened.ranking import reversed_pairs
-from scdm_dist.discovery.screened.volatility import volatility_weights
 
 
 def standardised(values):

@@ -112,7 +112,7 @@ def explains_away(before: set[tuple[int, int]], after: set[tuple[int, int]], mem
     Real drivers remove edges. A factor that only mimics fast coupling has no memory, and makes new edges.
     """
     kept, new = len(after) / max(len(before), 1), len(after - before) / max(len(after), 1)
-    return bool(kept < 1 and new < 0.6 if memory.max() > 0.7 else kept < 0.6 and new < 0.2)
+    return bool(kept < 0.95 and new < 0.6 if memory.max() > 0.7 else kept < 0.6 and new < 0.2)
 
 
 def _posterior(unexplained: Tensor, loadings: Tensor, noise: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,13 +1,14 @@
 """Cheap scans over all sources, which nominate the few that are then scored exactly."""
 
+import math
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from scdm_dist.discovery.screened.design import Design
+from scdm_dist.discovery.screened.columns.design import Design
+from scdm_dist.discovery.screened.columns.shapes import SHAPES
 from scdm_dist.discovery.screened.regression import steady
-from scdm_dist.discovery.screened.shapes import SHAPES
 from scdm_dist.tensors import on_device
 
 BANK_VALUES = 2**29
@@ -17,6 +18,9 @@ TILE_VALUES = 2**22
 LEAST_CURVE_WEIGHT = 0.15
 NULL_ALLOWANCE = 1.0
 """Chi-square that a column must pass to count, so that idle lags add little noise."""
+PAIRS_PER_ANCHOR = 6
+PRODUCT_MARGIN = 2.0
+"""Chi-square by which a product must pass what the best of its anchor's reaches by chance."""
 
 
 def scan_dtype(device: torch.device) -> torch.dtype:
@@ -34,7 +38,7 @@ class Scanner:
     def __init__(self, design: Design) -> None:
         self.design, self.dtype = design, scan_dtype(design.device)
         self.variables = torch.arange(design.taps.variables, device=design.device)
-        self.width = design.taps.lag * SHAPES
+        self.width = design.taps.width
         kept = max(FEWEST_ROWS, BANK_VALUES // (len(self.variables) * self.width))
         self.rows = slice(None, None, -(-design.rows // kept))
         self.inside = (design.position >= design.taps.lag)[self.rows].float()
@@ -61,7 +65,7 @@ class Scanner:
 
     @cached_property
     def levels(self) -> Tensor:
-        """[variable * lag, row]: each lagged value, at unit length."""
+        """[variable * lag, row]: each lagged value or change, at unit length."""
         return self._unit_bank(power=1)
 
     @cached_property
@@ -70,7 +74,8 @@ class Scanner:
 
     @cached_property
     def level_taps(self) -> Tensor:
-        return self.design.taps.of_sources(self.variables)[:, ::SHAPES].flatten()
+        lags = torch.arange(1, self.design.taps.lag + 1, device=self.design.device)
+        return self.design.taps.plain(self.variables[:, None], lags, self.design.unit_root).flatten()
 
     def _unit_bank(self, power: int) -> Tensor:
         bank, tile = self._bank(self.design.taps.lag)
@@ -107,11 +112,14 @@ class Scanner:
         rows = residuals[:, self.rows].to(self.dtype)
         return (rows[targets] @ rows.T).float().square_() / rows.shape[1]
 
-    def products(self, targets: Tensor, residual: Tensor, known: Tensor, extra: int, count: int) -> Tensor:
+    def products(
+        self, targets: Tensor, residual: Tensor, known: Tensor, extra: int, count: int, only_clear: bool
+    ) -> Tensor:
         """[target, count, 2]: the (tap, anchor tap) pairs whose products best explain the residual.
 
         The anchors are the `known` taps [target, anchor], and the `extra` taps whose square follows the
-        residual's square: the trace that either factor of a product leaves.
+        residual's square: the trace that either factor of a product leaves. Pairs are padded with zero taps,
+        and `only_clear` leaves out those that chance would match.
         """
         taps, lag = self.design.taps, self.design.taps.lag
         residual = residual[:, self.rows]
@@ -119,22 +127,18 @@ class Scanner:
         spread = (self._probe(residual.square()) @ self.squares.T).float().masked_fill_(barred, -torch.inf)
         strength, top = spread.topk(min(extra, spread.shape[1]), dim=1)
         anchors = torch.cat((known, self.level_taps[top].where(strength > -torch.inf, taps.zero)), 1)
-        tile = max(1, TILE_VALUES // (anchors.shape[1] * max(self.levels.shape)))
-        pairs = []
-        for anchor, rest, closed in zip(
-            anchors.split(tile), residual.split(tile), barred.split(tile), strict=True
-        ):
-            probes = self._probe(self.design.columns(anchor, self.rows) * rest[:, None])
-            fit = (probes @ self.levels.T).abs_().masked_fill_(closed[:, None], 0)
-            own_lags = (taps.variable(anchor).clamp_max(taps.variables - 1) * lag)[..., None] + torch.arange(
-                lag, device=fit.device
-            )
-            fit.scatter_(2, own_lags, 0)
-            best, column = fit.topk(min(3, fit.shape[2]), dim=2)
-            strength, pick = best.flatten(1).float().topk(min(count, best[0].numel()), dim=1)
-            pair = torch.stack(
-                (self.level_taps[column.flatten(1).gather(1, pick)], anchor.gather(1, pick // best.shape[2])),
-                2,
-            )
-            pairs.append(pair.where(strength[..., None] > 0, taps.zero))
-        return torch.cat(pairs)
+        owner, place = (anchors != taps.zero).nonzero(as_tuple=True)
+        best = residual.new_zeros(*anchors.shape, min(PAIRS_PER_ANCHOR, len(self.levels)))
+        column = torch.zeros_like(best, dtype=torch.long)
+        least = math.sqrt(2 * math.log(len(self.levels)) + PRODUCT_MARGIN) if only_clear else 0.0
+        tile = max(1, TILE_VALUES // max(self.levels.shape))
+        for at, slot in zip(owner.split(tile), place.split(tile), strict=True):
+            anchor = anchors[at, slot]
+            fit = (self._probe(self.design.columns(anchor, self.rows) * residual[at]) @ self.levels.T).abs_()
+            fit.view(len(at), -1, lag)[torch.arange(len(at), device=at.device), taps.variable(anchor)] = 0
+            (clear,) = (fit.amax(1) > least).nonzero(as_tuple=True)
+            values, index = fit[clear].float().masked_fill_(barred[at[clear]], 0).topk(best.shape[2], dim=1)
+            best[at[clear], slot[clear]], column[at[clear], slot[clear]] = values, index
+        strength, pick = best.flatten(1).topk(min(count, best[0].numel()), dim=1)
+        factors = self.level_taps[column.flatten(1).gather(1, pick)], anchors.gather(1, pick // best.shape[2])
+        return torch.stack(factors, 2).where(strength[..., None] > least, taps.zero)

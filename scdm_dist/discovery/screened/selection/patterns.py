@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from scdm_dist.discovery.screened.shapes import SHAPES
+from scdm_dist.discovery.screened.columns.shapes import SHAPES
 
 MOST_CURVED_LAGS = 3
 
@@ -11,7 +11,8 @@ MOST_CURVED_LAGS = 3
 class Patterns:
     """Sets of a source's columns. They are prefixes of a few orderings, so one elimination scores several."""
 
-    def __init__(self, lag: int, device: torch.device) -> None:
+    def __init__(self, lag: int, device: torch.device, changes: bool = False) -> None:
+        """With `changes`, also the forms of a source with a unit root that leave out its level."""
         self.width = width = lag * SHAPES
         column = torch.arange(width, device=device).view(lag, SHAPES)
         curved_lags = min(lag, MOST_CURVED_LAGS)
@@ -20,6 +21,11 @@ class Patterns:
             (column[:, 0][None], list(range(2, lag + 1))),  # straight, lags 1 to L
             (column[:curved_lags].reshape(1, -1), [SHAPES * last for last in range(2, curved_lags + 1)]),
         ]
+        if changes:
+            families += [
+                (column[:, 1:].flip(1), [1, SHAPES - 1]),
+                (column[:, -1][None], list(range(2, lag + 1))),
+            ]
         self._families = [(orderings, sizes) for orderings, sizes in families if sizes]
         members = [order[:size] for orders, sizes in self._families for size in sizes for order in orders]
         self.count = len(members)
@@ -29,7 +35,7 @@ class Patterns:
             mask[columns] = True
         self.first_lag = self.masks.to(torch.uint8).argmax(1) // SHAPES
         self.last_lag = (self.masks * column.flatten()).amax(1) // SHAPES
-        self.curved = self.masks[:-1, 1::SHAPES].any(1)
+        self.curved = self.masks[:-1].view(-1, lag, SHAPES)[..., 1:].flatten(1).any(1)
         self.sizes = self.masks[:-1].sum(1)
 
     def largest(self, values: Tensor) -> Tensor:

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from scdm_dist.data.panel import Panel
-from scdm_dist.discovery.screened.conditioning import condition, latest_change
-from scdm_dist.discovery.screened.shapes import SHAPES, raw_shapes
+from scdm_dist.discovery.screened.columns.conditioning import condition, latest_change, tamed
+from scdm_dist.discovery.screened.columns.shapes import CHANGE, SHAPES, raw_shapes
 from scdm_dist.files import Arrays
 from scdm_dist.tensors import on_device
 
@@ -47,6 +47,11 @@ class Taps:
         return max(self.lag + 1, self.own_lags)
 
     @property
+    def width(self) -> int:
+        """The taps of one source."""
+        return self.lag * SHAPES
+
+    @property
     def one(self) -> int:
         return self.variables * SHAPES * (self.window + 1)
 
@@ -66,6 +71,11 @@ class Taps:
     def delay(self, tap: Tensor) -> Tensor:
         return tap % (self.window + 1)
 
+    def plain(self, variable: Tensor, lag: Tensor | int, unit_root: Tensor) -> Tensor:
+        """The tap of a variable's value, or of its change if it has a `unit_root` [variable]."""
+        wanders = torch.nn.functional.pad(unit_root, (0, 1))[variable]
+        return self.code(variable, CHANGE * wanders, lag)
+
     def place(self, tap: Tensor, length: int) -> Tensor:
         """Where a tap of the first row lies in flattened shapes [variable, shape, length]."""
         return tap // (self.window + 1) * length + self.window - self.delay(tap)
@@ -76,7 +86,7 @@ class Taps:
 
     def of_sources(self, sources: Tensor) -> Tensor:
         """[..., lag * SHAPES]: all taps of each source, lag by lag. A source of -1 gives zeros."""
-        column = torch.arange(self.lag * SHAPES, device=sources.device)
+        column = torch.arange(self.width, device=sources.device)
         taps = self.code(sources[..., None], column % SHAPES, 1 + column // SHAPES)
         return torch.where(sources[..., None] < 0, self.zero, taps)
 
@@ -88,6 +98,7 @@ class Design:
         self.rows = len(panel.values)
         self.position = on_device(panel.position(), device)
         self.conditioning = {name: on_device(array, device) for name, array in conditioning.items()}
+        self.unit_root = self.conditioning["unit_root"]
         self.covariates = on_device(panel.covariates, device)
         window = self.taps.window
         self.shapes = torch.zeros(panel.variables + 1, SHAPES, window + self.rows, device=device)
@@ -100,7 +111,8 @@ class Design:
             fitted = {name: tensor[part] for name, tensor in self.conditioning.items()}
             self.observed[part, window:] = ~value.isnan()
             conditioned = condition(value, fitted, self.position == 0)
-            raw = raw_shapes(conditioned, latest_change(conditioned, self.position), fitted["unit_root"])
+            changes = tamed(latest_change(conditioned, self.position), fitted["change_range"])
+            raw = raw_shapes(conditioned, changes, fitted)
             self.shapes[part, :, window:] = fitted["mixing"] @ raw
         self.complete = bool(self.observed.all())
 
@@ -119,6 +131,15 @@ class Design:
         views = self.shapes.view(-1).unfold(0, self.rows, 1)[:, rows]
         places = self.taps.place(taps, self.shapes.shape[-1])
         return views.index_select(0, places.flatten()).view(*taps.shape, views.shape[1])
+
+    def series(self, variables: Tensor) -> Tensor:
+        """[...] -> [..., shape, window + row]. A variable of -1 gives zeros."""
+        shape = torch.arange(SHAPES, device=self.device)
+        first = self.taps.code(variables[..., None], shape, 0).where(
+            variables[..., None] >= 0, self.taps.zero
+        )
+        rows = self.shapes.flatten(0, 1).index_select(0, first.flatten() // (self.taps.window + 1))
+        return rows.unflatten(0, first.shape)
 
     def term_columns(self, terms: Tensor) -> Tensor:
         """[..., 2] -> [..., row]"""
@@ -143,7 +164,8 @@ class Design:
         lags = torch.arange(self.taps.own_lags + 1, device=self.device)
         history = self.columns(self.taps.code(targets[:, None], 0, lags))
         changes = (history[:, :-1] - history[:, 1:]) * (self.position > lags[:-1, None])
-        own = own_columns(history[:, 1:], changes[:, 1:], self.conditioning["unit_root"][targets])
+        changes = tamed(changes, self.conditioning["change_range"][targets])
+        own = own_columns(history[:, 1:], changes[:, 1:], self.unit_root[targets])
         covariates = self.columns(self.taps.of_covariates(self.covariates).flatten())
         return changes[:, 0], torch.cat((own, covariates.expand(len(targets), -1, -1)), 1)
 
@@ -157,7 +179,7 @@ class Design:
 def own_columns(past: Tensor, changes: Tensor, unit_root: Tensor) -> Tensor:
     """A constant, the latest of the `past` values and the earlier `changes`, all [target, lag, row].
 
-    A target with a unit root goes without its level, which is what makes unrelated random walks look related.
+    A target with a unit root goes without its level, unless the search chooses it.
     """
     level = past[:, :1] * ~unit_root[:, None, None]
     return torch.cat((torch.ones_like(level), level, changes), 1)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from scdm_dist.discovery.screened.patterns import Patterns
+from scdm_dist.discovery.screened.selection.patterns import Patterns
 
 EFFECT_SCALES = (0.05, 0.1, 0.2, 0.5, 1.5)
 """Spread of an edge's effect, in standard deviations of the target's noise."""
@@ -104,7 +104,9 @@ def fit_prior(
 
 def inflation(explained: Tensor, rows: Tensor, controls: Tensor, patterns: Patterns) -> float:
     """The median chi-square of one lag among the `controls` slots, over what edges and chance allow."""
-    chi_squares = (explained.abs() * rows[:, None, None])[controls][:, patterns.sizes == 1]
+    chi_squares = (explained.abs() * rows[:, None, None])[controls][
+        :, (patterns.sizes == 1) & ~patterns.curved
+    ]
     if len(chi_squares) < FEWEST_CONTROLS:
         return 1.0
     allowance = MEDIAN_CHI_SQUARE * (1.2 + 2.5 / chi_squares.numel() ** 0.5)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from scdm_dist.discovery.screened.shapes import fit_shape_mixing, raw_shapes
+from scdm_dist.discovery.screened.columns.shapes import fit_shapes
 
 KNOTS = 41
 KNOT_REACH = 3.0
@@ -11,6 +11,9 @@ KNOT_REACH = 3.0
 HEAVY_KURTOSIS = 6.0
 DICKEY_FULLER_CRITICAL = -3.43
 """The 1% point of the test with a constant."""
+FENCE = 0.5
+"""How far past its 1% and 99% points a change may lie, as a share of the distance between them."""
+UNBOUNDED = (-torch.inf, torch.inf)
 MOST_ROWS = 8192
 """Distributions are estimated from at most this many evenly spaced rows."""
 
@@ -54,6 +57,25 @@ def latest_change(value: Tensor, position: Tensor) -> Tensor:
     return (value - lagged(value, 1)).where(position > 0, 0)
 
 
+def usual_range(changes: Tensor) -> Tensor:
+    """[variable, 2]: bounds that a Gaussian all but never passes. None if a series hardly ever changes."""
+    low, high = (sign * _high_point(sign * changes) for sign in (-1, 1))
+    bounds = torch.stack((low - FENCE * (high - low), high + FENCE * (high - low)), 1)
+    return bounds.where((high > low)[:, None], bounds.new_tensor(UNBOUNDED))
+
+
+def _high_point(values: Tensor) -> Tensor:
+    """The 99% point of each row. Taking the few largest costs far less than a sort."""
+    beyond = (~values.isnan()).sum(1, keepdim=True) // 100
+    largest = values.nan_to_num(-torch.inf).topk(1 + values.shape[1] // 100, dim=1).values
+    return largest.gather(1, beyond)[:, 0]
+
+
+def tamed(changes: Tensor, change_range: Tensor) -> Tensor:
+    """`changes` [variable, ...] within their usual range, so that a counter's reset counts as one row."""
+    return changes.clamp(*change_range.T.reshape(2, -1, *[1] * (changes.ndim - 1)))
+
+
 def kurtosis(value: Tensor) -> Tensor:
     squares = (value - value.nanmean(1, keepdim=True)).square()
     return squares.square().nanmean(1) / squares.nanmean(1).square()
@@ -65,16 +87,23 @@ def autocorrelation(value: Tensor, position: Tensor, lag: int = 1) -> Tensor:
     return ((value * previous).nansum(1) / previous.square().nansum(1)).nan_to_num(0.0).clamp(0, 1)
 
 
-def dickey_fuller(value: Tensor, position: Tensor) -> Tensor:
-    """The augmented Dickey-Fuller statistic of each series, with a constant and two lagged changes."""
-    changes = [lagged(value, lag) - lagged(value, lag + 1) for lag in range(3)]
+def autoregression(value: Tensor, position: Tensor, change_range: Tensor | None = None) -> Tensor:
+    """[variable, column, time]: a constant, two earlier changes, the last value, then the next change."""
+    change = value - lagged(value, 1)
+    change = change if change_range is None else tamed(change, change_range)
+    changes = [lagged(change, lag) for lag in range(3)]
     columns = torch.stack((torch.ones_like(value), *changes[1:], lagged(value, 1), changes[0]), 1)
     usable = (position >= 3) & ~columns.isnan().any(1)
-    columns = torch.where(usable[:, None], columns, 0).double()
+    return torch.where(usable[:, None], columns, 0)
+
+
+def dickey_fuller(history: Tensor) -> Tensor:
+    """The augmented Dickey-Fuller statistic of each series' `autoregression`."""
+    columns = history.double()
     gram = columns @ columns.mT
     gram.diagonal(dim1=1, dim2=2).mul_(1 + 1e-10).add_(1e-12)
     factor = torch.linalg.cholesky(gram)
-    return factor[:, -1, -2] / factor[:, -1, -1] * (usable.sum(1) - 4).clamp_min(1).sqrt()
+    return factor[:, -1, -2] / factor[:, -1, -1] * (gram[:, 0, 0] - 4).clamp_min(1).sqrt()
 
 
 def fit_conditioning(value: Tensor, position: Tensor, robust: bool) -> dict[str, Tensor]:
@@ -90,8 +119,12 @@ def fit_conditioning(value: Tensor, position: Tensor, robust: bool) -> dict[str,
     knots, levels = (torch.where(ranked[:, None], part, straight) for part in (knots, levels))
     value = _map_ranked(value, ranked, knots, levels)
     persistence = autocorrelation(value, position)
-    unit_root = (dickey_fuller(value, position) > DICKEY_FULLER_CRITICAL) & (persistence > 0.8) & robust
-    values, changes = (part[:, ::stride].nan_to_num(0.0) for part in (value, latest_change(value, position)))
+    changes = latest_change(value, position)[:, ::stride]
+    usual = usual_range(changes)
+    statistic = dickey_fuller(autoregression(value, position, usual))
+    unit_root = (statistic > DICKEY_FULLER_CRITICAL) & (persistence > 0.8) & robust
+    change_range = usual.where(unit_root[:, None], usual.new_tensor(UNBOUNDED))
+    values, changes = value[:, ::stride].nan_to_num(0.0), tamed(changes, change_range).nan_to_num(0.0)
     return {
         "ranked": ranked,
         "knots": knots,
@@ -99,7 +132,8 @@ def fit_conditioning(value: Tensor, position: Tensor, robust: bool) -> dict[str,
         "persistence": persistence,
         "second_partial": (autocorrelation(value, position, 2) - persistence**2) / (1.001 - persistence**2),
         "unit_root": unit_root,
-        "mixing": fit_shape_mixing(raw_shapes(values, changes, unit_root), unit_root),
+        "change_range": change_range,
+        **fit_shapes(values, changes, unit_root),
     }
 
 

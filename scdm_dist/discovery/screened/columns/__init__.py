@@ -1,0 +1,1 @@
+"""From the series to the columns of every regression."""

@@ -1,0 +1,1 @@
+"""What many series share, and would otherwise pass for edges."""

@@ -1,0 +1,69 @@
+"""Lasting shifts of level that several series share, which would make each look like a cause of the rest."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from scdm_dist.discovery.screened.columns.conditioning import autoregression
+from scdm_dist.discovery.screened.regression import steady
+
+MOST_SHIFTS = 4
+LEAST_CHI_SQUARE = 14.0
+"""What a step must add to the autoregressions of two series, beyond the best of many by chance."""
+UNIT_ROOT_DISCOUNT = 4.0
+"""A wandering level is matched by some step by chance."""
+LEAST_ROWS, TRANSITION_ROWS = 10, 4
+WILD = 6.0
+
+
+def steps(starts: Tensor, rows: int) -> Tensor:
+    """[shift, row]: 1 from each of `starts` on."""
+    return (torch.arange(rows, device=starts.device) >= starts[:, None]).float()
+
+
+def shift_columns(starts: Tensor, rows: int) -> Tensor:
+    """[column, row]: the steps, and a ramp for what the removal of trends made of them. None without any."""
+    ramp = torch.linspace(-1, 1, rows, device=starts.device).expand(min(1, len(starts)), -1)
+    return torch.cat((steps(starts, rows), ramp))
+
+
+def settled(starts: Tensor, rows: int, reach: int) -> Tensor:
+    """[row]: whether a row is more than `reach` from every shift."""
+    return ((torch.arange(rows) - starts[:, None]).abs() > reach).all(0)
+
+
+def shared_shifts(values: Tensor, position: Tensor, unit_root: Tensor) -> Tensor:
+    """The rows at which the series [variable, row] shift: steps that best fit their levels, once tested."""
+    history = autoregression(values.clamp(-WILD, WILD), position)
+    used, rows = history[:, :1], values.shape[1]
+    level = history[:, -2:].sum(1, keepdim=True)
+    least = (LEAST_CHI_SQUARE + 2 * math.log(len(values))) * torch.where(unit_root, UNIT_ROOT_DISCOUNT, 1)
+    starts, clear = torch.full((MOST_SHIFTS,), rows), torch.zeros(MOST_SHIFTS, dtype=torch.bool)
+    for count in range(1, MOST_SHIFTS + 1):
+        known = shift_columns(starts[:count], rows) * used
+        starts[count - 1] = _best_step(torch.cat((used, known, level), 1))
+        # Earlier steps are tested again, since a rise is faint until the fall after it is known.
+        clear[:count] |= (_chi_squares(history, starts[:count]) > least[:, None]).sum(0) >= 2
+    return starts[clear]
+
+
+def _chi_squares(history: Tensor, starts: Tensor) -> Tensor:
+    """[variable, shift]: what each step adds to the autoregression and the other steps."""
+    used, rows = history[:, :1], history.shape[2]
+    columns = torch.cat((shift_columns(starts, rows) * used, history), 1) * settled(
+        starts, rows, TRANSITION_ROWS
+    )
+    precision = torch.linalg.inv(steady(columns @ columns.mT))
+    share = precision[:, -1].square() / (precision.diagonal(dim1=1, dim2=2) * precision[:, -1, -1:])
+    return used.sum(2) * (share / (1 - share))[:, : len(starts)]
+
+
+def _best_step(columns: Tensor) -> Tensor:
+    """The first row of the step that best explains each series' last column, given its others."""
+    basis = torch.linalg.inv(torch.linalg.cholesky(steady(columns @ columns.mT))).float() @ columns
+    sums, earlier = basis.cumsum(2).square_(), columns[:, 0].cumsum(1)
+    share = sums[:, -1] / (earlier - sums[:, :-1].sum(1)).clamp_min(1)
+    return (
+        share.where(earlier.minimum(earlier[:, -1:] - earlier) >= LEAST_ROWS, 0).square().sum(0).argmax() + 1
+    )

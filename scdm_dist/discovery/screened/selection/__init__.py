@@ -1,0 +1,1 @@
+"""Choosing each target's parents: scans nominate, and a search scores exactly."""

@@ -1,0 +1,57 @@
+"""Series that wander, count up or shift, as prices, counters and gauges do."""
+
+import numpy as np
+import pytest
+
+import scdm_dist as sd
+from tests.data.systems import chain
+from tests.training.test_screened import CHAIN, described, fit
+
+TIME = np.arange(1000)[:, None]
+
+
+@pytest.mark.parametrize("system", ["additive", "products"])
+def test_cumulated_series_keep_curved_edges_and_their_forecast_gain(system):
+    series, truth = sd.simulate(system, variables=30, length=1000, seed=3)
+    run = fit(series.cumsum(), steps=0)
+    assert sd.evaluate(run, truth).auprc > 0.97
+    assert run.gains().gain.min() > -0.02
+
+
+def test_counters_that_reset_keep_their_edges():
+    counters = (chain() + 6).clip(0).cumsum() % np.array([1700, 2100, 1500, 2500, 1900])
+    assert described(fit(counters)) == CHAIN
+
+
+def test_a_level_that_follows_a_random_walk_has_it_as_its_only_cause():
+    x = np.random.default_rng(0).normal(size=(1000, 8))
+    for t in range(1, 1000):
+        x[t] += x[t - 1]
+        x[t, 1:4] += 0.1 * (x[t - 1, :3] - x[t - 1, 1:4])
+    assert [edge[:2] for edge in described(fit(x))] == [("x0", "x1"), ("x1", "x2"), ("x2", "x3")]
+
+
+@pytest.mark.parametrize("size", [2, 3, 10])
+@pytest.mark.parametrize("raised", [TIME > 600, (TIME > 300) & (TIME < 500)], ids=["for good", "for a while"])
+def test_a_shared_shift_of_level_makes_no_edges(raised, size):
+    run = fit(chain() + size * raised)
+    assert described(run) == CHAIN
+    assert "of level" in run.summary
+
+
+def test_levels_rank_the_links_of_series_far_slower_than_their_sampling(monkeypatch):
+    random = np.random.default_rng(0)
+    rain = np.zeros((3000, 1))
+    rain[random.integers(100, 900, 6)] = 1
+    inflow = (rain * random.gamma(2, size=(3000, 24)) + 0.02 * (random.random((3000, 24)) < 0.01)) * 50
+    flow, truth = np.zeros((3000, 24)), np.zeros((24, 24))
+    upstream = np.flatnonzero(np.arange(24) % 4 < 3)
+    truth[upstream, upstream + 1] = 1
+    soil, rates = np.zeros(24), random.uniform(0.005, 0.03, (2, 24))
+    for t in range(12, 3000):
+        soil += rates[0] * (inflow[t] - soil)
+        flow[t] = flow[t - 1] + rates[1] * (soil + flow[t - 12] @ truth - flow[t - 1])
+    readings = flow / flow.std(0) + 0.01 * random.normal(size=flow.shape)
+    with_levels = sd.evaluate(fit(readings, steps=0), truth).auprc
+    monkeypatch.setattr("scdm_dist.discovery.screened.levels.MOST_WEIGHT", 0)
+    assert with_levels > 1.2 * sd.evaluate(fit(readings, steps=0), truth).auprc
