@@ -9,6 +9,8 @@ from torch import Tensor
 
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
 _LEAST_ONEDNN_WORK = 2**21
+_LOOP_PENALTY = 4
+"""A batch goes to oneDNN one product at a time, which pays only if each is this much larger."""
 
 
 def on_device(values: Tensor | np.ndarray, device: torch.device) -> Tensor:
@@ -23,7 +25,7 @@ def on_device(values: Tensor | np.ndarray, device: torch.device) -> Tensor:
 
 
 def _suits_onednn(values: Tensor, work: int) -> bool:
-    usable = _HAS_ONEDNN and torch.backends.mkldnn.enabled
+    usable = _HAS_ONEDNN and bool(torch.backends.mkldnn.enabled)
     return usable and values.is_cpu and values.dtype == torch.float32 and work >= _LEAST_ONEDNN_WORK
 
 
@@ -41,7 +43,7 @@ def product(left: Tensor, right: Tensor, bias: Tensor | None = None, relu: bool 
 
 def cross_products(left: Tensor, right: Tensor) -> Tensor:
     """[batch, a, row], [batch, b, row] -> [batch, a, b], outside autograd."""
-    if _suits_onednn(left, left[:1].numel() * right.shape[1] // 2):
+    if _suits_onednn(left, left[:1].numel() * right.shape[1] // _LOOP_PENALTY):
         return torch.stack(
             [product(one.contiguous(), other.T) for one, other in zip(left, right, strict=True)]
         )

@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from scdm_dist import __version__
+from scdm_dist.allocator import keep_freed_memory
 from scdm_dist.errors import InputError, RunError
 
 COMMANDS = (
@@ -53,5 +54,6 @@ def main() -> None:
     # Python would search all that torch and pandas load for garbage: often on the way, and again at exit.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
+    keep_freed_memory()
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     scdm(prog_name="scdm")

@@ -1,8 +1,6 @@
 """The processes that hold a `Worker` and the served object. They only pass calls on and time them."""
 
-import ctypes
 import os
-import platform
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,6 +11,7 @@ import torch
 from ray import exceptions
 from ray.actor import ActorHandle
 
+from scdm_dist.allocator import keep_freed_memory
 from scdm_dist.execution.pool import ServerLostError, Worker
 
 LOSSES = (
@@ -79,14 +78,6 @@ class RemoteServer:
 
 Order = tuple[Any, dict[str, ray.ObjectRef | None], RemoteServer | None]
 """A block, with the shared values and the server that are new to the worker. Ray charges per argument."""
-
-
-def keep_freed_memory() -> None:
-    """glibc gives large freed blocks back to the kernel, and workers then contend to fault them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**29)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
 
 
 class WorkerActor:

@@ -39,8 +39,9 @@ def test_a_shared_shift_of_level_makes_no_edges(raised, size):
     assert "of level" in run.summary
 
 
-def test_levels_rank_the_links_of_series_far_slower_than_their_sampling(monkeypatch):
-    random = np.random.default_rng(0)
+def flooded_rivers(seed):
+    """Six chains of four gauges under the same few rains, 12 steps apart."""
+    random = np.random.default_rng(seed)
     rain = np.zeros((3000, 1))
     rain[random.integers(100, 900, 6)] = 1
     inflow = (rain * random.gamma(2, size=(3000, 24)) + 0.02 * (random.random((3000, 24)) < 0.01)) * 50
@@ -51,7 +52,14 @@ def test_levels_rank_the_links_of_series_far_slower_than_their_sampling(monkeypa
     for t in range(12, 3000):
         soil += rates[0] * (inflow[t] - soil)
         flow[t] = flow[t - 1] + rates[1] * (soil + flow[t - 12] @ truth - flow[t - 1])
-    readings = flow / flow.std(0) + 0.01 * random.normal(size=flow.shape)
-    with_levels = sd.evaluate(fit(readings, steps=0), truth).auprc
+    return flow / flow.std(0) + 0.05 * random.normal(size=flow.shape), truth
+
+
+def test_levels_rank_the_links_of_series_far_slower_than_their_sampling(monkeypatch):
+    def mean_auprc():
+        return np.mean([sd.evaluate(fit(flow, steps=0), truth).auprc for flow, truth in systems])
+
+    systems = [flooded_rivers(seed) for seed in range(4)]
+    with_levels = mean_auprc()
     monkeypatch.setattr("scdm_dist.discovery.screened.levels.MOST_WEIGHT", 0)
-    assert with_levels > 1.2 * sd.evaluate(fit(readings, steps=0), truth).auprc
+    assert with_levels > 1.2 * mean_auprc()

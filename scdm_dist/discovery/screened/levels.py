@@ -12,7 +12,7 @@ from scdm_dist.discovery.screened.regression import steady
 
 FAILING_SHARES = (0.25, 0.5)
 """Of the targets with parents. Chance fails up to the first, and at the second the parents are no better."""
-MOST_WEIGHT = 2.5
+MOST_WEIGHT = 1.5
 """The size of the links beside that of the scores."""
 
 

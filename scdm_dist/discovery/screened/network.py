@@ -87,12 +87,9 @@ class SharedPredictor:
     def _batch(self, targets: np.ndarray, rows: np.ndarray) -> tuple[Tensor, Tensor, Tensor]:
         """For `rows` [fold, row]: terms [fold, target, row, term], then residuals and weights."""
         chosen, at = on_device(targets, self.design.device), on_device(rows, self.design.device)
-        places = self.design.taps.place(self.terms[chosen], self.design.shapes.shape[-1])
-        first, second = (
-            self.design.shapes.take(part[None, :, None] + at[:, None, :, None]) for part in places.unbind(2)
-        )
+        terms = self.design.term_columns(self.terms[chosen], at.flatten()).unflatten(2, at.shape)
         cell = chosen[None, :, None] * self.design.rows + at[:, None]
-        return first * second, self.residuals.take(cell), self.weights.take(cell)
+        return terms.permute(2, 0, 3, 1), self.residuals.take(cell), self.weights.take(cell)
 
     @staticmethod
     def _errors(heads: Tensor, gates: Tensor, terms: Tensor, residuals: Tensor, weights: Tensor) -> Tensor:

@@ -6,8 +6,8 @@ from torch import Tensor
 from scdm_dist.discovery.screened.columns.conditioning import restore
 from scdm_dist.discovery.screened.columns.design import Design
 from scdm_dist.discovery.screened.columns.shapes import SHAPES
+from scdm_dist.discovery.screened.folds import Folds
 from scdm_dist.discovery.screened.network import FOLDS, fold_slices, head
-from scdm_dist.discovery.screened.regression import steady
 from scdm_dist.discovery.screened.selection.screen import Regression, Screen
 from scdm_dist.tensors import leading
 
@@ -15,38 +15,6 @@ CLEARLY_BETTER = 5.0
 """Held-out log-likelihood that the shared predictor must gain on a target before it is used there."""
 GAP_FLOOR = 3.0
 """Added to both risk gaps before they are compared, since gaps this small are mostly noise."""
-
-
-class Folds:
-    """Least squares on subsets of the columns, fitted on all folds but one and scored on that one."""
-
-    def __init__(self, columns: Tensor, response: Tensor, weights: Tensor) -> None:
-        self.columns, self.slices = columns, fold_slices(columns.shape[2])
-        rows = torch.cat((columns, response[:, None]), 1).mul_(weights.sqrt()[:, None])
-        self.held = torch.stack([rows[..., fold] @ rows[..., fold].mT for fold in self.slices], 1).double()
-        self.whole = self.held.sum(1, keepdim=True)
-
-    def fit(self, masks: Tensor, all_rows: bool = False) -> Tensor:
-        """Coefficients [target, fold, subset, column], for the subsets `masks` [target, subset, column]."""
-        gram = self.whole if all_rows else self.whole - self.held
-        masks = masks[:, None]
-        # A column that is idle in the training folds must not be trusted in the held one.
-        floor = torch.diag_embed(1e-6 * self.whole.diagonal(dim1=2, dim2=3)[..., :-1])
-        normal = (steady(gram[..., :-1, :-1]) + floor)[:, :, None] * (masks[..., None] & masks[..., None, :])
-        normal.diagonal(dim1=-2, dim2=-1).add_(~masks)
-        return torch.linalg.solve(normal, (gram[:, :, None, -1, :-1] * masks)[..., None])[..., 0]
-
-    def errors(self, masks: Tensor) -> Tensor:
-        """[target, fold, subset]: the weighted squared error on the held fold."""
-        contrast = torch.nn.functional.pad(self.fit(masks), (0, 1), value=-1.0)
-        return ((contrast @ self.held) * contrast).sum(3).clamp_min(1e-12)
-
-    def forecasts(self, masks: Tensor) -> Tensor:
-        """[target, subset, row]: each row from the fit that did not see it."""
-        coefficients = self.fit(masks).float()
-        return torch.cat(
-            [coefficients[:, at] @ self.columns[..., fold] for at, fold in enumerate(self.slices)], 2
-        )
 
 
 def corrections(heads: Tensor, gates: Tensor, terms: Tensor, switched_on: Tensor) -> Tensor:

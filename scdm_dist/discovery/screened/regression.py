@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from scdm_dist.tensors import cross_products
+
 JITTER = 1e-5
 """Relative ridge. Products are taken in float32, which cannot resolve finer directions."""
 
@@ -25,8 +27,17 @@ def steady(gram: Tensor) -> Tensor:
     return gram
 
 
-def least_squares(columns: Tensor, response: Tensor, weights: Tensor) -> Fit:
-    weighted = columns * weights[:, None]
-    moments = (response[:, None] @ weighted.mT).double()
-    coefficients = torch.linalg.solve(steady(weighted @ columns.mT), moments.mT).to(columns.dtype)
-    return Fit(coefficients[..., 0], response - (coefficients.mT @ columns)[:, 0], weights)
+def slopes(gram: Tensor) -> Tensor:
+    """[target, column]: of the last column on the others, from the products of all."""
+    return torch.linalg.solve(steady(gram[:, :-1, :-1]), gram[:, :-1, -1].double()).to(gram.dtype)
+
+
+def unexplained(columns: Tensor, coefficients: Tensor) -> Tensor:
+    """[target, row]: the last of `columns` less its fit by the others."""
+    return (torch.nn.functional.pad(-coefficients, (0, 1), value=1.0)[:, None] @ columns)[:, 0]
+
+
+def least_squares(columns: Tensor, weights: Tensor) -> Fit:
+    """`columns` is [target, column, row], with the response last."""
+    coefficients = slopes(cross_products(columns * weights[:, None], columns))
+    return Fit(coefficients, unexplained(columns, coefficients), weights)

@@ -110,18 +110,29 @@ def prepare_tasks(worker: Worker, targets: Tensor) -> Tensors:
 
 
 def read_out(worker: Worker, targets: Tensor) -> Tensors:
+    """Targets with about as many terms go together, since the work grows with the cube of the most."""
     screen, fitted = worker.built(SCREEN), worker.shared[FITTED]
-    design = screen.design
+    design, most = screen.design, fitted["terms"].shape[1]
 
-    def read(some: Tensor) -> Tensors:
-        regression = screen.regress(worker.shared[MODEL], some, design.rows_of(fitted["terms"], some))
-        network = None
+    def read(some: Tensor, count: int) -> Tensors:
+        terms = design.rows_of(fitted["terms"], some)[:, :count]
+        regression, network = screen.regress(worker.shared[MODEL], some, terms), None
         if "heads" in fitted:
-            network = by_fold(
+            heads, gates = by_fold(
                 Parameters(on_device(fitted["heads"], worker.device), design.rows_of(fitted["gates"], some))
             )
-        return readout.read_out(screen, some, design.rows_of(fitted["sources"], some), regression, network)
+            network = heads, gates[:, :, :count]
+        result = readout.read_out(screen, some, design.rows_of(fitted["sources"], some), regression, network)
+        result["term_coefficients"] = torch.nn.functional.pad(result["term_coefficients"], (0, most - count))
+        return result
 
-    width = fitted["terms"].shape[1] + screen.taps.window
-    columns = max(width * (24 if "heads" in fitted else 4), width**3 // design.rows)
-    return _joined(read(targets[tile]) for tile in design.tiles(len(targets), columns))
+    counts = (design.rows_of(fitted["terms"], targets)[..., 0] != screen.taps.zero).sum(1)
+    counts, order = counts.sort(descending=True, stable=True)
+    parts, done = [], 0
+    while done < len(targets):
+        count = int(counts[done])
+        width = count + screen.taps.window
+        size = design.tile_size(max(width * (12 if "heads" in fitted else 2), width**3 // (8 * design.rows)))
+        parts.append(read(targets[order[done : done + size]], count))
+        done += size
+    return {name: rows[order.argsort()] for name, rows in _joined(parts).items()}

@@ -73,7 +73,8 @@ def _high_point(values: Tensor) -> Tensor:
 
 def tamed(changes: Tensor, change_range: Tensor) -> Tensor:
     """`changes` [variable, ...] within their usual range, so that a counter's reset counts as one row."""
-    return changes.clamp(*change_range.T.reshape(2, -1, *[1] * (changes.ndim - 1)))
+    low, high = change_range.T.reshape(2, -1, *[1] * (changes.ndim - 1))
+    return changes.maximum(low).minimum(high)
 
 
 def kurtosis(value: Tensor) -> Tensor:
@@ -114,9 +115,9 @@ def fit_conditioning(value: Tensor, position: Tensor, robust: bool) -> dict[str,
     ranked = (
         (kurtosis(sample) > HEAVY_KURTOSIS) & (kurtosis(surprise[:, position > 0]) > HEAVY_KURTOSIS) & robust
     )
-    knots, levels = (part.to(value.dtype) for part in normal_score_map(sample))
     straight = torch.linspace(-KNOT_REACH, KNOT_REACH, KNOTS, dtype=value.dtype, device=value.device)
-    knots, levels = (torch.where(ranked[:, None], part, straight) for part in (knots, levels))
+    knots, levels = straight.repeat(len(value), 1), straight.repeat(len(value), 1)
+    knots[ranked], levels[ranked] = (part.to(value.dtype) for part in normal_score_map(sample[ranked]))
     value = _map_ranked(value, ranked, knots, levels)
     persistence = autocorrelation(value, position)
     changes = latest_change(value, position)[:, ::stride]

@@ -16,7 +16,7 @@ from scdm_dist.discovery.screened.columns.shapes import CHANGE, SHAPES, raw_shap
 from scdm_dist.files import Arrays
 from scdm_dist.tensors import on_device
 
-TILE_VALUES, CUDA_TILE_VALUES = 7_000_000, 2**29
+TILE_VALUES, CUDA_TILE_VALUES = 4_000_000, 2**29
 FEWEST_OWN_LAGS = 3
 """A target keeps this much own history even at a shorter `lag`, or its memory would pass for edges."""
 
@@ -119,17 +119,23 @@ class Design:
     def rows_of(self, array: np.ndarray, targets: Tensor) -> Tensor:
         return on_device(array[targets.cpu().numpy()], self.device)
 
-    def tiles(self, count: int, columns: int) -> list[slice]:
-        """Runs of targets whose `columns` columns each fit the working memory together."""
-        size = max(
+    def tile_size(self, columns: int) -> int:
+        """How many targets of `columns` columns each fit the working memory together."""
+        return max(
             1, (CUDA_TILE_VALUES if self.device.type == "cuda" else TILE_VALUES) // (columns * self.rows)
         )
+
+    def tiles(self, count: int, columns: int) -> list[slice]:
+        size = self.tile_size(columns)
         return [slice(start, start + size) for start in range(0, count, size)]
 
-    def columns(self, taps: Tensor, rows: slice = slice(None)) -> Tensor:
+    def columns(self, taps: Tensor, rows: slice | Tensor = slice(None)) -> Tensor:
         """[...] -> [..., row]"""
-        views = self.shapes.view(-1).unfold(0, self.rows, 1)[:, rows]
         places = self.taps.place(taps, self.shapes.shape[-1])
+        if isinstance(rows, Tensor):
+            cells = places[..., None] + rows
+            return self.shapes.view(-1).gather(0, cells.flatten()).view_as(cells)
+        views = self.shapes.view(-1).unfold(0, self.rows, 1)[:, rows]
         return views.index_select(0, places.flatten()).view(*taps.shape, views.shape[1])
 
     def series(self, variables: Tensor) -> Tensor:
@@ -141,11 +147,11 @@ class Design:
         rows = self.shapes.flatten(0, 1).index_select(0, first.flatten() // (self.taps.window + 1))
         return rows.unflatten(0, first.shape)
 
-    def term_columns(self, terms: Tensor) -> Tensor:
+    def term_columns(self, terms: Tensor, rows: slice | Tensor = slice(None)) -> Tensor:
         """[..., 2] -> [..., row]"""
-        columns = self.columns(terms[..., 0])
+        columns = self.columns(terms[..., 0], rows)
         products = terms[..., 1] != self.taps.one
-        columns[products] *= self.columns(terms[..., 1][products])
+        columns[products] *= self.columns(terms[..., 1][products], rows)
         return columns
 
     def seen(self, taps: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ solve per frequency, so no filter has to step through time.
 """
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ LEAST_NOISE = 0.03
 """A driver may not explain more of one series than this leaves, or it would just be that series."""
 
 
+@lru_cache(maxsize=4)
 def _phases(rows: int, device: torch.device) -> Tensor:
     """[frequency, shift]"""
     angles = torch.fft.rfftfreq(rows, device=device)[:, None] * torch.tensor(SHIFTS, device=device)
@@ -35,7 +37,9 @@ def _phases(rows: int, device: torch.device) -> Tensor:
 
 def _shifted(states: Tensor) -> Tensor:
     """[..., driver, row] -> [..., shift * driver, row]"""
-    return torch.cat([states.roll(shift, -1) for shift in SHIFTS], -2)
+    rows, reach = states.shape[-1], max(SHIFTS)
+    around = torch.cat((states[..., -reach:], states, states[..., :reach]), -1)
+    return torch.cat([around[..., reach - shift : reach - shift + rows] for shift in SHIFTS], -2)
 
 
 class Drivers(NamedTuple):

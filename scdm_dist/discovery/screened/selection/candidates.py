@@ -75,10 +75,10 @@ class Candidates:
         rows *= real[..., None]
         gram = rows.mT[each, index] * real[..., None] + torch.diag_embed((~real).double())
         inverse = torch.linalg.inv(gram)
-        response = (self.with_response[picked] * real)[..., None, None].expand(-1, -1, self.slots, -1)
-        crossed = torch.cat((rows.unflatten(2, (self.slots, -1)), response), 3)
-        slopes = (inverse @ crossed.flatten(2)).view_as(crossed).transpose(1, 2)
-        moments -= crossed.permute(0, 2, 3, 1) @ slopes
+        response = (self.with_response[picked] * real)[:, None, None].expand(-1, self.slots, -1, -1)
+        crossed = torch.cat((self._by_slot(rows).mT, response), 2)
+        slopes = (crossed.flatten(1, 2) @ inverse).view_as(crossed).mT
+        moments.flatten(0, 1).baddbmm_(crossed.flatten(0, 1), slopes.flatten(0, 1), alpha=-1)
 
         # A chosen slot gets back what its own columns took out.
         owner, slot = chosen.any(2).nonzero(as_tuple=True)

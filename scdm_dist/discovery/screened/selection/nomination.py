@@ -10,7 +10,7 @@ from scdm_dist.discovery.screened.columns.design import Design
 from scdm_dist.discovery.screened.selection.model import Model, Slots
 from scdm_dist.discovery.screened.selection.patterns import Patterns
 from scdm_dist.discovery.screened.selection.scans import Scanner
-from scdm_dist.tensors import leading, on_device
+from scdm_dist.tensors import leading
 
 OWN_LEVEL_LOG_ODDS, LAST_OWN_LEVEL_LOG_ODDS = 10.0, -6.0
 """A series with a unit root keeps its own level while parents are sought, as neither may show alone.
@@ -57,9 +57,9 @@ class Nominator:
         promise = torch.zeros(permitted.shape, device=targets.device)
         if permitted.sum(1).max() > count:
             assert model.innovations is not None
-            everyone = on_device(model.innovations, targets.device)
+            everyone = model.innovations
             curved_share = model.prior.pattern_weights[self.patterns.curved.cpu().numpy()].sum()
-            promise = self.scanner.additive(everyone[targets], float(curved_share))
+            promise = self.scanner.additive(self.design.rows_of(everyone, targets), float(curved_share))
             # A source that moves with the target hides behind its own history, but not within one step.
             strength, nearest = self.scanner.same_step(everyone, targets).where(permitted, 0).topk(count // 4)
             promise.scatter_add_(1, nearest, strength * (strength > 2 * math.log(len(everyone)) + 6))

@@ -3,18 +3,22 @@
 import math
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from scdm_dist.discovery.screened.columns.design import Design
 from scdm_dist.discovery.screened.columns.shapes import SHAPES
 from scdm_dist.discovery.screened.regression import steady
-from scdm_dist.tensors import on_device
+from scdm_dist.discovery.screened.selection.coarse import coarse_dtype, coarsened, z_scores
+from scdm_dist.tensors import cross_products, on_device
 
 BANK_VALUES = 2**29
 """Past this many values a scan reads evenly spaced rows, but never fewer than `FEWEST_ROWS`."""
 FEWEST_ROWS = 2000
-TILE_VALUES = 2**22
+TILE_VALUES, CUDA_TILE_VALUES = 2**20, 2**27
+FEWEST_PROBES = 256
+"""Reading a bank for fewer rows than this is bound by memory."""
 LEAST_CURVE_WEIGHT = 0.15
 NULL_ALLOWANCE = 1.0
 """Chi-square that a column must pass to count, so that idle lags add little noise."""
@@ -23,35 +27,27 @@ PRODUCT_MARGIN = 2.0
 """Chi-square by which a product must pass what the best of its anchor's reaches by chance."""
 
 
-def scan_dtype(device: torch.device) -> torch.dtype:
-    """bfloat16 where the hardware multiplies it natively. Scans only rank, so three digits are plenty."""
-    if device.type == "cuda":
-        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float32
-    return torch.bfloat16 if torch.cpu.get_capabilities().get("avx512_bf16") else torch.float32
-
-
-def unit_rows(rows: Tensor) -> Tensor:
-    return torch.nn.functional.normalize(rows, dim=-1, eps=1e-6)
-
-
 class Scanner:
     def __init__(self, design: Design) -> None:
-        self.design, self.dtype = design, scan_dtype(design.device)
+        self.design, self.dtype = design, coarse_dtype(design.device)
         self.variables = torch.arange(design.taps.variables, device=design.device)
+        self.tile = CUDA_TILE_VALUES if design.device.type == "cuda" else TILE_VALUES
         self.width = design.taps.width
         kept = max(FEWEST_ROWS, BANK_VALUES // (len(self.variables) * self.width))
         self.rows = slice(None, None, -(-design.rows // kept))
         self.inside = (design.position >= design.taps.lag)[self.rows].float()
+        self.used = float(self.inside.sum())
+        self._residuals: tuple[np.ndarray, Tensor] | None = None
 
     def _centred(self, taps: Tensor) -> Tensor:
         columns = self.design.columns(taps, self.rows) * self.inside
-        return columns.addcmul_(columns.sum(-1, keepdim=True), self.inside / self.inside.sum(), value=-1)
+        return columns.addcmul_(columns.sum(-1, keepdim=True), self.inside / self.used, value=-1)
 
     def _bank(self, per_variable: int) -> tuple[Tensor, int]:
         bank = torch.empty(
             len(self.variables), per_variable, len(self.inside), dtype=self.dtype, device=self.design.device
         )
-        return bank, max(1, TILE_VALUES // 4 // bank[0].numel())
+        return bank, max(1, self.tile // bank[0].numel())
 
     @cached_property
     def whitened(self) -> Tensor:
@@ -59,13 +55,13 @@ class Scanner:
         bank, tile = self._bank(self.width)
         for sources, part in zip(self.variables.split(tile), bank.split(tile), strict=True):
             columns = self._centred(self.design.taps.of_sources(sources))
-            factor = torch.linalg.cholesky(steady(columns @ columns.mT))
-            part.copy_(torch.linalg.inv(factor).float() @ columns)
+            factor = torch.linalg.cholesky(steady(cross_products(columns, columns)))
+            part.copy_(coarsened(torch.linalg.inv(factor).float() @ columns, self.dtype))
         return bank
 
     @cached_property
     def levels(self) -> Tensor:
-        """[variable * lag, row]: each lagged value or change, at unit length."""
+        """[variable * lag, row]: each lagged value or change."""
         return self._unit_bank(power=1)
 
     @cached_property
@@ -83,12 +79,11 @@ class Scanner:
             self.level_taps.view(bank.shape[:2]).split(tile), bank.split(tile), strict=True
         ):
             values = self._centred(taps) ** power
-            part.copy_(unit_rows(values - values.mean(-1, keepdim=True)))
+            part.copy_(coarsened(values - values.mean(-1, keepdim=True), self.dtype))
         return bank.flatten(0, 1)
 
-    def _probe(self, rows: Tensor) -> Tensor:
-        """Scaled so that its product with an unrelated unit row is standard normal."""
-        return (unit_rows(rows) * self.inside.sum().sqrt()).to(self.dtype)
+    def _scan(self, rows: Tensor, bank: Tensor) -> Tensor:
+        return z_scores(coarsened(rows, self.dtype), bank, self.used)
 
     def permitted(self, targets: Tensor) -> Tensor:
         return on_device(self.design.panel.permitted(targets.cpu().numpy()), targets.device)
@@ -98,19 +93,22 @@ class Scanner:
 
         Curves count for less where few edges are curved, or their noise would bury weak straight edges.
         """
-        probe = self._probe(residual[:, self.rows]).T
+        probe = coarsened(residual[:, self.rows], self.dtype)
         straight = torch.arange(self.width, device=probe.device) % SHAPES == 0
         weights = torch.where(straight, 1.0, min(1.0, max(LEAST_CURVE_WEIGHT, 2 * curved_share)))
         scores = []
-        for part in self.whitened.split(max(1, TILE_VALUES // (len(residual) * self.width))):
-            excess = (part.flatten(0, 1) @ probe).square_().sub_(NULL_ALLOWANCE).relu_()
-            scores.append(weights.to(self.dtype) @ excess.unflatten(0, part.shape[:2]))
+        for part in self.whitened.split(max(1, self.tile // (len(residual) * self.width))):
+            excess = z_scores(part.flatten(0, 1), probe, self.used).square_().sub_(NULL_ALLOWANCE).relu_()
+            scores.append(weights.to(excess.dtype) @ excess.unflatten(0, part.shape[:2]))
         return torch.cat(scores).T.float()
 
-    def same_step(self, residuals: Tensor, targets: Tensor) -> Tensor:
+    def same_step(self, residuals: np.ndarray, targets: Tensor) -> Tensor:
         """[target, variable]: chi-square of the correlation within one step, of standardised `residuals`."""
-        rows = residuals[:, self.rows].to(self.dtype)
-        return (rows[targets] @ rows.T).float().square_() / rows.shape[1]
+        if self._residuals is None or self._residuals[0] is not residuals:
+            rows = on_device(residuals, targets.device)[:, self.rows]
+            self._residuals = residuals, torch.cat([coarsened(part, self.dtype) for part in rows.split(256)])
+        rows = self._residuals[1]
+        return z_scores(rows[targets], rows, self.used).float().square_()
 
     def products(
         self, targets: Tensor, residual: Tensor, known: Tensor, extra: int, count: int, only_clear: bool
@@ -124,17 +122,17 @@ class Scanner:
         taps, lag = self.design.taps, self.design.taps.lag
         residual = residual[:, self.rows]
         barred = ~self.permitted(targets).repeat_interleave(lag, 1)
-        spread = (self._probe(residual.square()) @ self.squares.T).float().masked_fill_(barred, -torch.inf)
+        spread = self._scan(residual.square(), self.squares).float().masked_fill_(barred, -torch.inf)
         strength, top = spread.topk(min(extra, spread.shape[1]), dim=1)
         anchors = torch.cat((known, self.level_taps[top].where(strength > -torch.inf, taps.zero)), 1)
         owner, place = (anchors != taps.zero).nonzero(as_tuple=True)
         best = residual.new_zeros(*anchors.shape, min(PAIRS_PER_ANCHOR, len(self.levels)))
         column = torch.zeros_like(best, dtype=torch.long)
         least = math.sqrt(2 * math.log(len(self.levels)) + PRODUCT_MARGIN) if only_clear else 0.0
-        tile = max(1, TILE_VALUES // max(self.levels.shape))
+        tile = max(FEWEST_PROBES, self.tile // max(self.levels.shape))
         for at, slot in zip(owner.split(tile), place.split(tile), strict=True):
             anchor = anchors[at, slot]
-            fit = (self._probe(self.design.columns(anchor, self.rows) * residual[at]) @ self.levels.T).abs_()
+            fit = self._scan(self.design.columns(anchor, self.rows).mul_(residual[at]), self.levels).abs_()
             fit.view(len(at), -1, lag)[torch.arange(len(at), device=at.device), taps.variable(anchor)] = 0
             (clear,) = (fit.amax(1) > least).nonzero(as_tuple=True)
             values, index = fit[clear].float().masked_fill_(barred[at[clear]], 0).topk(best.shape[2], dim=1)

@@ -14,7 +14,6 @@ from scdm_dist.discovery.screened.selection.candidates import Candidates
 from scdm_dist.discovery.screened.selection.model import Model, Slots
 from scdm_dist.discovery.screened.selection.nomination import Breadth, Nominator
 from scdm_dist.discovery.screened.selection.patterns import Patterns
-from scdm_dist.discovery.screened.selection.scans import unit_rows
 from scdm_dist.discovery.screened.selection.search import search
 from scdm_dist.discovery.screened.selection.sums import SlotColumns, Sums, source_grams
 from scdm_dist.tensors import leading, on_device
@@ -44,29 +43,31 @@ class Screen:
         inside = (self.design.position >= self.taps.lag).float()
         return inside if model.row_weights is None else inside * on_device(model.row_weights, inside.device)
 
-    def _given(self, model: Model, targets: Tensor, terms: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The response, the fixed columns, and the weights of the rows under the `terms`."""
+    def _given(self, model: Model, targets: Tensor, terms: Tensor) -> tuple[Tensor, list[Tensor], Tensor]:
+        """The response, groups of fixed columns, and the weights of the rows under the `terms`."""
         design = self.design
-        response, fixed = design.own_history(targets)
+        response, own = design.own_history(targets)
+        fixed = [] if model.drivers is None else [model.drivers.seen_by_others(targets)]
         if model.shifts is not None:
             shifts = shift_columns(on_device(model.shifts, design.device), design.rows)
-            fixed = torch.cat((shifts.expand(len(targets), -1, -1), fixed), 1)
-        if model.drivers is not None:
-            fixed = torch.cat((model.drivers.seen_by_others(targets), fixed), 1)
+            fixed.append(shifts.expand(len(targets), -1, -1))
         weights = self.common_weights(model).expand(len(targets), -1)
         if not design.complete:
             # Where a parent is missing, its other children stand in for it and look like causes.
             usable = design.usable(targets)
             whole = usable & design.seen(terms.flatten(1))
             weights = weights * torch.where((2 * whole.sum(1) > usable.sum(1))[:, None], whole, usable)
-        return response, fixed, weights
+        return response, [*fixed, own], weights
 
     def regress(self, model: Model, targets: Tensor, terms: Tensor | None = None) -> Regression:
         """Fit the chosen terms, or the given ones."""
         terms = model.slots_of(targets).terms(self.taps, self.patterns) if terms is None else terms
         response, fixed, weights = self._given(model, targets, terms)
-        columns = torch.cat((fixed, self.design.term_columns(terms)), 1)
-        return Regression(response, fixed, terms, columns, least_squares(columns, response, weights))
+        rows = torch.cat((*fixed, self.design.term_columns(terms), response[:, None]), 1)
+        columns = rows[:, :-1]
+        return Regression(
+            response, columns[:, : -terms.shape[1]], terms, columns, least_squares(rows, weights)
+        )
 
     def candidates(
         self, model: Model, targets: Tensor, slots: Slots, additive: int
@@ -86,7 +87,7 @@ class Screen:
         parts = []
         for tile in design.tiles(len(targets), size):
             response, fixed, weights = self._given(model, targets[tile], terms[tile])
-            given = torch.cat((fixed, response[:, None]), 1)
+            given = torch.cat((*fixed, response[:, None]), 1)
             innovations = design.rows_of(model.innovations, targets[tile])
             parts.append(columns(tile).sums(given, weights, innovations, *self._common))
         sums = Sums(*map(torch.cat, zip(*parts, strict=True)))
@@ -126,7 +127,7 @@ class Screen:
             count = model.drivers.loadings[0].size if model.drivers else 0
             driven = regression.fit.coefficients[:, None, :count] @ regression.fixed[:, :count]
             parts.append((residual + driven[:, 0]) * (weights > 0))
-        return unit_rows(torch.cat(parts)) * math.sqrt(self.design.rows)
+        return torch.nn.functional.normalize(torch.cat(parts), eps=1e-6) * math.sqrt(self.design.rows)
 
     def choose(self, model: Model, targets: Tensor, breadth: Breadth) -> dict[str, Tensor]:
         """Nominate candidates for each target and search among them."""

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from scdm_dist.discovery.screened.columns.design import Design
 from scdm_dist.discovery.screened.columns.shapes import SHAPES
-from scdm_dist.discovery.screened.regression import steady
+from scdm_dist.discovery.screened.regression import slopes, unexplained
 from scdm_dist.tensors import cross_products, leading
 
 
@@ -102,8 +102,7 @@ class SlotColumns:
         """`given` is [target, given, row], and `innovations` the weighted residuals of the present model."""
         weighted = given * weights[:, None]
         gram = cross_products(weighted, given)
-        slopes = torch.linalg.solve(steady(gram[:, :-1, :-1]), gram[:, :-1, -1].double()).float()
-        without_parents = given[:, -1] - (slopes[:, None] @ given[:, :-1])[:, 0]
+        without_parents = unexplained(given, slopes(gram))
         noise = torch.stack((innovations.square(), without_parents.square() * weights), 1)
         noise *= (noise > 0).sum(2, keepdim=True) / noise.sum(2, keepdim=True).clamp_min(1e-30)
         spread = self._crossed(noise * weights[:, None], self.series.square(), self.products.square())
