@@ -128,7 +128,7 @@ def _is_small(panel: Panel, config: Config, device: str | None) -> bool:
     return (
         device != "cuda"
         and config.preset == "screened"
-        and config.steps is None
+        and not config.steps
         and panel.variables <= SMALL_VARIABLES
         and panel.values.size * (config.lag or LONG_LAG) <= SMALL_LAGGED_VALUES
     )
