@@ -1,9 +1,8 @@
-"""Each feature through Python, the command line and a Ray job; start-up; and how near stages come to peak."""
+"""Each feature through Python, the command line and a Ray job, and start-up."""
 
 import shlex
 import subprocess
 import sys
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, chdir
 from functools import partial
@@ -13,11 +12,9 @@ from typing import Any
 
 import torch
 import yaml
-from torch.utils.flop_counter import FlopCounterMode
 
 import scdm_dist as sd
 from benchmarks import measure
-from scdm_dist.execution.events import Event, StageFinished, StageStarted
 from scdm_dist.report.page import write_report
 from scdm_dist.simulators import build_system
 from scdm_dist.simulators.write import write_system
@@ -116,58 +113,12 @@ def start_up() -> Iterator[dict[str, Any]]:
         }
 
 
-def operations_by_stage(fit: Callable[..., Any]) -> Counter[str]:
-    """Floating-point operations in each stage's matrix products, as torch counts them."""
-    counter, operations = FlopCounterMode(display=False), Counter[str]()
-    stages = ["outside"]
-
-    def listen(event: Event) -> None:
-        if isinstance(event, StageStarted | StageFinished):
-            operations[stages[-1]] += counter.get_total_flops() - operations.total()
-            stages.append(event.stage) if isinstance(event, StageStarted) else stages.pop()
-
-    with torch.backends.mkldnn.flags(False, allow_tf32=None), counter:  # it cannot see into oneDNN
-        fit(listeners=[listen])
-    return operations
-
-
-def rates(variables: int, length: int, device: str) -> Iterator[dict[str, Any]]:
-    peak, (series, _) = measure.matmul_rate(device), sd.simulate("additive", variables, length)
-    yield {"stage": "one large matrix product", "GFLOP/s": peak / 1e9}
-    for preset, settings in (("screened", {}), ("paper", {"steps": 50, "readout": "source_isolated"})):
-        fit = partial(
-            sd.fit, series, LAG, preset=preset, device=device, workers=0, progress=False, **settings
-        )
-        operations = operations_by_stage(fit)
-        for stage, seconds in fit().timings.items():
-            if rate := operations[stage] / seconds:
-                row = {
-                    "stage": f"{preset}: {stage}",
-                    "GFLOP/s": rate / 1e9,
-                    "share": rate / peak,
-                    "seconds": seconds,
-                }
-                yield row | (
-                    {"target": 0.5, "verdict": measure.verdict(rate / peak, 0.5)} if stage == "screen" else {}
-                )
-
-
 def main() -> None:
-    parser = measure.parser(__doc__, ["start", "python", "cli", "job", "rates"])
-    parser.add_argument("--device", default="cpu", help="for `rates`")
-    parser.add_argument("--variables", type=int, default=3000, help="for `rates`")
+    parser = measure.parser(__doc__, ["start", "python", "cli", "job"])
     arguments = parser.parse_args()
     for section in arguments.only:
         if section == "start":
             measure.print_table("Start-up", start_up())
-        elif section == "rates":
-            variables, length = (20, 400) if arguments.quick else (arguments.variables, 2000)
-            title = f"Rates at {variables:,} variables x {length:,} steps"
-            measure.print_table(
-                title,
-                rates(variables, length, arguments.device),
-                "A lower bound: only matrix products that torch counts, which leaves out in-place ones.",
-            )
         else:
             title = f"Seconds through {section}, by variables, at {LENGTH:,} steps"
             measure.print_table(title, features(section, {"tiny": 6} if arguments.quick else SIZES))

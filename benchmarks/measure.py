@@ -58,15 +58,15 @@ def peak_bytes() -> int:
     return int(kibibytes) * 1024
 
 
-def matmul_rate(device: str = "cpu", size: int = 2048) -> float:
-    """Floating-point operations a second in a large float32 matrix product: the ceiling for any stage."""
+def matmul_rate(device: str = "cpu", dtype: Any = None, size: int = 2048) -> float:
+    """Operations a second in a large matrix product, by default in float32: the ceiling for any stage."""
     import torch
 
     from scdm_dist.tensors import product
 
-    matrix = torch.randn(size, size, device=device)
-    ways = (lambda: (matrix @ matrix)[0, 0].item(), lambda: product(matrix, matrix)[0, 0].item())
-    seconds = min(timed(way, repeats=4)[0] for way in ways)
+    matrix = torch.randn(size, size, device=device).to(dtype or torch.float32)
+    ways = [torch._int_mm] if dtype == torch.int8 else [torch.matmul, product]
+    seconds = min(timed(lambda way=way: way(matrix, matrix.T)[0, 0].item(), repeats=4)[0] for way in ways)
     return 2 * size**3 / seconds
 
 

@@ -3,12 +3,15 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from scdm_dist.cli import common
 from scdm_dist.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @click.command("root-cause")
@@ -36,11 +39,7 @@ def command(run_folder: Path, data: tuple[str, ...], out: Path | None, **questio
         raise InputError(f"{out} is the data itself. Choose another --out.")
     causes = load(run_folder).root_causes(list(data), **question)
     click.echo(_heading(causes.attrs, question))
-    click.echo(
-        causes.to_string(index=False, float_format="{:.3g}".format, na_rep="-")
-        if len(causes)
-        else "No cause found."
-    )
+    click.echo(_table(causes) if len(causes) else "No cause found.")
     if out or os.access(run_folder, os.W_OK):
         # Parquet keeps attrs as JSON, which has no dates.
         causes.attrs |= {
@@ -48,6 +47,15 @@ def command(run_folder: Path, data: tuple[str, ...], out: Path | None, **questio
             "excursions": list(map(str, causes.attrs["excursions"])),
         }
         write_table(causes, out or run_folder / "root_causes.parquet")
+
+
+def _table(causes: "pd.DataFrame") -> str:
+    """Paths differ too much in length to be aligned, so they follow the other columns."""
+    rows = causes.drop(columns=["path", "note"]).to_string(
+        index=False, float_format="{:.3g}".format, na_rep="-"
+    )
+    ends = ["path", *(causes.path + (" (" + causes.note + ")").where(causes.note != "", ""))]
+    return "\n".join(f"{row}  {end}" for row, end in zip(rows.splitlines(), ends, strict=True))
 
 
 def _heading(chosen: Mapping[Any, Any], question: Mapping[str, Any]) -> str:

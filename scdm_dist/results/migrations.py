@@ -10,12 +10,11 @@ from scdm_dist.files import Arrays
 
 
 def upgraded_model(model: Arrays, preset: str, stored_format: int) -> Arrays:
-    """In format 1, the curves of preset `screened` were always of the level, and no change was bounded."""
+    """In format 1, the curves of preset `screened` were always of the level, and no reset was allowed for."""
     if stored_format > 1 or preset != "screened":
         return model
     zeros = np.zeros(len(model["unit_root"]), np.float32)
-    unbounded = np.stack((zeros - np.inf, zeros + np.inf), 1)
-    return model | {"change_centre": zeros, "change_scale": zeros.copy(), "change_range": unbounded}
+    return model | {"change_centre": zeros, "change_scale": zeros.copy(), "change_floor": zeros - np.inf}
 
 
 def drop_outdated_checkpoints(checkpoints: Path, settings: dict[str, Any]) -> None:

@@ -61,6 +61,24 @@ def test_interrupted_fit_resumes():
     )
 
 
+@pytest.mark.parametrize("same_digest", [True, False])
+def test_blocks_of_format_1_are_kept_if_they_are_known_to_fit_and_else_redone(same_digest):
+    request = {"model": mlp(3), "inputs": chain_data(600), "surrogate": chain_scm(), "steps": 4}
+    with pytest.raises(KeyboardInterrupt):
+        sd.attribute(**request, out="effects.parquet", listeners=[interrupt_after_two_blocks])
+    (stamp,) = Path().rglob("identity")
+    stamp.write_text(stamp.read_text().partition(":")[2] if same_digest else "0" * 64)
+    kept = []
+    resumed = sd.attribute(
+        **request,
+        out="effects.parquet",
+        resume=True,
+        listeners=[lambda _: kept.append(any(Path().rglob("0.*")))],
+    )
+    assert kept[0] == same_digest
+    assert_allclose(resumed.total, sd.attribute(**request).total)
+
+
 def test_little_work_inside_a_ray_job_starts_no_workers(monkeypatch):
     monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")
     monkeypatch.setitem(sys.modules, "scdm_dist.cluster.connect", None)

@@ -63,3 +63,24 @@ def test_levels_rank_the_links_of_series_far_slower_than_their_sampling(monkeypa
     with_levels = mean_auprc()
     monkeypatch.setattr("scdm_dist.discovery.screened.levels.MOST_WEIGHT", 0)
     assert with_levels > 1.2 * mean_auprc()
+
+
+@pytest.mark.parametrize("rate", [0.004, 0.02])
+@pytest.mark.parametrize("late", [False, True], ids=["from zero", "recorded late"])
+def test_independent_counters_of_rare_events_give_no_edges(rate, late):
+    random = np.random.default_rng(1)
+    counters = (random.random((1000, 20)) < rate).cumsum(0).astype(float)
+    if late:
+        counters[random.integers(0, 300, 20) > TIME] = np.nan
+    run = fit(counters, steps=0)
+    assert run.edges().empty and "outages" not in run.summary
+
+
+@pytest.mark.parametrize("noise", [1, 0.01])
+@pytest.mark.parametrize("switches", [9, 16])
+def test_a_setting_that_is_seldom_switched_is_found_as_a_cause(switches, noise):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(1000, 4))
+    x[:, 0] = np.isin(TIME[:, 0], random.choice(1000, switches, replace=False)).cumsum() % 2
+    x[2:, 1] = 2 * x[:-2, 0] + noise * x[2:, 1]
+    assert [edge[:2] for edge in described(fit(x))] == [("x0", "x1")]

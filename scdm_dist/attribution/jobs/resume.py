@@ -12,7 +12,7 @@ import numpy as np
 from scdm_dist.errors import InputError
 from scdm_dist.files import atomic_path
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def check_free(out: Path | None, resume: bool) -> None:
@@ -32,7 +32,10 @@ def saved_blocks(out: Path | None, identity: Callable[[], Iterable[Any]]) -> Ite
         yield None
         return
     folder = _folder(out)
-    stamp, expected = folder / "identity", _digest([FORMAT_VERSION, *identity()])
+    stamp, digest = folder / "identity", _digest(identity())
+    expected = f"{FORMAT_VERSION}:{digest}"
+    if stamp.exists():
+        _upgrade(stamp, digest)
     if folder.exists() and any(folder.iterdir()) and not (stamp.exists() and stamp.read_text() == expected):
         raise InputError(
             f"{folder} was started with another model, data or settings. Remove it to start again."
@@ -54,8 +57,17 @@ def _folder(out: Path) -> Path:
     return out.with_name(f"{out.name}.partial")
 
 
+def _upgrade(stamp: Path, digest: str) -> None:
+    """Format 1 held the digest alone. That of a run's forecaster has changed, so such work is redone."""
+    stored = stamp.read_text()
+    if stored == digest:
+        stamp.write_text(f"{FORMAT_VERSION}:{digest}")
+    elif ":" not in stored:
+        shutil.rmtree(stamp.parent)
+
+
 def _digest(parts: Iterable[Any]) -> str:
-    digest = hashlib.sha256()
+    digest = hashlib.sha256(b"1")  # as format 1 began it
     for part in parts:
         if isinstance(part, np.ndarray):
             digest.update(f"{part.shape}{part.dtype}".encode())

@@ -36,7 +36,7 @@ def explaining(
     follows = _knock_on(causes, pushes, extreme[variables])
     labels = np.array(names)[variables]
     notes = [
-        f"also credited with the surprises it drove in {listing(labels[row])}"
+        f"also credited with the surprises it drove in {listing(labels[row], most=3)}"
         if row.any()
         else "within its normal noise" * (surprise < UNUSUAL)
         for row, surprise in zip(follows, causes["surprise"].tolist(), strict=True)

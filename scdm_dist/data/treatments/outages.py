@@ -86,13 +86,13 @@ def _runs(zero: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def _ordinary_moves(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Per column: the size of a step between non-zero values, and whether chance could never give a zero."""
+    """Per column: the size of a move between non-zero values, and whether chance could never give a zero."""
     stride = max(1, len(values) // _PROBED_ROWS) | 1
     earlier, later = values[:-1:stride], values[1::stride]
     usable = np.isfinite(earlier) & np.isfinite(later) & (earlier != 0) & (later != 0)
     moves = np.where(usable, later, 0) - np.where(usable, earlier, 0)
     pairs = usable.sum(axis=0)
-    step = np.sqrt(ratio(np.square(moves).sum(axis=0), pairs)) * (pairs >= 10)
+    step = np.sqrt(ratio(np.square(moves).sum(axis=0), (moves != 0).sum(axis=0))) * (pairs >= 10)
     continuous = ((moves == 0) & usable).sum(axis=0) < 0.005 * pairs
     negative = ratio(((later < 0) & usable).sum(axis=0), pairs)
     return step, continuous & (negative > 0) & (negative < 1)

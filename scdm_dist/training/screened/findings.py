@@ -84,7 +84,7 @@ def _notes(screening: Screening, history: Arrays, helped: int) -> list[str]:
         "Weighted the rows by the volatility that the series share.": screening.volatile,
         f"Found hidden common drivers, and conditioned on {drivers} inferred states.": drivers,
         f"Found {count(products, 'product interaction')}.": products,
-        f"Discount all evidence {discount:.1f} times: the typical pair showed too much.": discount >= 1.25,
+        f"Discounted all evidence {discount:.1f} times: the typical pair showed too much.": discount >= 1.25,
         f"The shared predictor improved on the screen for {helped} of {len(targets)} targets.": history,
     }
     return [sentence for sentence, holds in sentences.items() if holds]

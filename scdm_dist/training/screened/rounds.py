@@ -18,7 +18,7 @@ from scdm_dist.discovery.screened.confounders.drivers import (
     explains_away,
     fit_drivers,
 )
-from scdm_dist.discovery.screened.confounders.shifts import settled, shared_shifts
+from scdm_dist.discovery.screened.confounders.shifts import row_stride, settled, shared_shifts
 from scdm_dist.discovery.screened.confounders.volatility import volatility_weights
 from scdm_dist.discovery.screened.selection.model import Model, Slots
 from scdm_dist.discovery.screened.selection.nomination import Breadth
@@ -91,7 +91,7 @@ class Screening:
             arrays = panel.values[:, sample].T, panel.position(), self.conditioning["unit_root"][sample]
             shifts = shared_shifts(*(torch.tensor(array).contiguous() for array in arrays))
         if len(shifts):
-            weights = settled(shifts, rows, self.taps.window + 1).float()
+            weights = settled(shifts, rows, self.taps.window + row_stride(rows)).float()
             self.model = replace(self.model, shifts=shifts.numpy(), row_weights=weights.numpy())
 
     def _learn_volatility(self) -> None:
@@ -133,7 +133,7 @@ class Screening:
     def _breadth(self, last: bool, products: bool) -> Breadth:
         _, partners, pattern = self.model.slots
         chosen = (pattern >= 0) & (partners == self.taps.one)
-        parents, most_products = chosen.sum(1)[self.targets], int(((pattern >= 0) & ~chosen).sum(1).max())
+        parents, products_held = (each.sum(1)[self.targets] for each in (chosen, (pattern >= 0) & ~chosen))
         usual = int(np.quantile(parents, 0.9))
         # Where there are many parents there are also many weak ones, which the scan ranks low.
         spare = min(6 * usual - 12, 48) if last else usual + 4
@@ -144,13 +144,12 @@ class Screening:
         anchors = int(np.clip(ANCHOR_OPERATIONS / (values * self.panel.variables), 4, 48))
         large = affordable < self.most_sources
         fresh = PRODUCTS // (1 + large) * products
-        # Among other products one can hide from the scan, so where they are common all are scored.
-        only_clear = large and self.products_found() < len(self.targets) / 4
+        only_clear = large and np.median(products_held) == 0
         return Breadth(
             min(sources, self.most_sources),
-            fresh + min(most_products, PRODUCTS),
+            fresh + min(int(products_held.max()), PRODUCTS),
             anchors * products,
-            only_clear,
+            bool(only_clear),
             last,
         )
 

@@ -13,7 +13,8 @@ DICKEY_FULLER_CRITICAL = -3.43
 """The 1% point of the test with a constant."""
 FENCE = 0.5
 """How far past its 1% and 99% points a change may lie, as a share of the distance between them."""
-UNBOUNDED = (-torch.inf, torch.inf)
+RESET_SIZE = 4.0
+SLOW, FEW_JUMPS = 0.8, 10
 MOST_ROWS = 8192
 """Distributions are estimated from at most this many evenly spaced rows."""
 
@@ -57,11 +58,18 @@ def latest_change(value: Tensor, position: Tensor) -> Tensor:
     return (value - lagged(value, 1)).where(position > 0, 0)
 
 
-def usual_range(changes: Tensor) -> Tensor:
-    """[variable, 2]: bounds that a Gaussian all but never passes. None if a series hardly ever changes."""
+def reset_floor(changes: Tensor) -> Tensor:
+    """[variable]: the least ordinary change of a series that climbs and is reset, as a counter is, or -inf.
+
+    Other jumps are left whole, since they may be the very effects that are sought.
+    """
     low, high = (sign * _high_point(sign * changes) for sign in (-1, 1))
-    bounds = torch.stack((low - FENCE * (high - low), high + FENCE * (high - low)), 1)
-    return bounds.where((high > low)[:, None], bounds.new_tensor(UNBOUNDED))
+    floor, ceiling = low - FENCE * (high - low), high + FENCE * (high - low)
+    drops, leaps = (
+        part.clamp_min(0).nansum(1) for part in (floor[:, None] - changes, changes - ceiling[:, None])
+    )
+    climbs = changes.nansum(1) + drops - leaps > drops / 2
+    return floor.where(climbs & (drops > 4 * leaps) & (drops > RESET_SIZE * (high - low)), -torch.inf)
 
 
 def _high_point(values: Tensor) -> Tensor:
@@ -71,10 +79,18 @@ def _high_point(values: Tensor) -> Tensor:
     return largest.gather(1, beyond)[:, 0]
 
 
-def tamed(changes: Tensor, change_range: Tensor) -> Tensor:
-    """`changes` [variable, ...] within their usual range, so that a counter's reset counts as one row."""
-    low, high = change_range.T.reshape(2, -1, *[1] * (changes.ndim - 1))
-    return changes.maximum(low).minimum(high)
+def without_resets(changes: Tensor, floor: Tensor) -> Tensor:
+    """For `changes` [variable, ...]."""
+    return changes.maximum(floor.view(-1, *[1] * (changes.ndim - 1)))
+
+
+def jumpy(changes: Tensor, persistence: Tensor) -> Tensor:
+    """[variable]: whether a slow series moves mostly by a few jumps, as a counter of rare events does."""
+    slow = persistence > SLOW
+    squares, result = changes[slow].square(), torch.zeros_like(slow)
+    largest = squares.topk(min(FEW_JUMPS, 1 + changes.shape[1] // 100), dim=1).values
+    result[slow] = 2 * largest.sum(1) > squares.sum(1)
+    return result
 
 
 def kurtosis(value: Tensor) -> Tensor:
@@ -88,10 +104,10 @@ def autocorrelation(value: Tensor, position: Tensor, lag: int = 1) -> Tensor:
     return ((value * previous).nansum(1) / previous.square().nansum(1)).nan_to_num(0.0).clamp(0, 1)
 
 
-def autoregression(value: Tensor, position: Tensor, change_range: Tensor | None = None) -> Tensor:
+def autoregression(value: Tensor, position: Tensor, change_floor: Tensor | None = None) -> Tensor:
     """[variable, column, time]: a constant, two earlier changes, the last value, then the next change."""
     change = value - lagged(value, 1)
-    change = change if change_range is None else tamed(change, change_range)
+    change = change if change_floor is None else without_resets(change, change_floor)
     changes = [lagged(change, lag) for lag in range(3)]
     columns = torch.stack((torch.ones_like(value), *changes[1:], lagged(value, 1), changes[0]), 1)
     usable = (position >= 3) & ~columns.isnan().any(1)
@@ -121,11 +137,14 @@ def fit_conditioning(value: Tensor, position: Tensor, robust: bool) -> dict[str,
     value = _map_ranked(value, ranked, knots, levels)
     persistence = autocorrelation(value, position)
     changes = latest_change(value, position)[:, ::stride]
-    usual = usual_range(changes)
-    statistic = dickey_fuller(autoregression(value, position, usual))
-    unit_root = (statistic > DICKEY_FULLER_CRITICAL) & (persistence > 0.8) & robust
-    change_range = usual.where(unit_root[:, None], usual.new_tensor(UNBOUNDED))
-    values, changes = value[:, ::stride].nan_to_num(0.0), tamed(changes, change_range).nan_to_num(0.0)
+    floor = reset_floor(changes)
+    statistic = dickey_fuller(autoregression(value, position, floor))
+    unit_root = (statistic > DICKEY_FULLER_CRITICAL) & (persistence > SLOW) & robust
+    change_floor = floor.where(unit_root, -torch.inf)
+    values, changes = (
+        value[:, ::stride].nan_to_num(0.0),
+        without_resets(changes, change_floor).nan_to_num(0.0),
+    )
     return {
         "ranked": ranked,
         "knots": knots,
@@ -133,7 +152,7 @@ def fit_conditioning(value: Tensor, position: Tensor, robust: bool) -> dict[str,
         "persistence": persistence,
         "second_partial": (autocorrelation(value, position, 2) - persistence**2) / (1.001 - persistence**2),
         "unit_root": unit_root,
-        "change_range": change_range,
+        "change_floor": change_floor,
         **fit_shapes(values, changes, unit_root),
     }
 

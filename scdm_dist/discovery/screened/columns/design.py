@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from scdm_dist.data.panel import Panel
-from scdm_dist.discovery.screened.columns.conditioning import condition, latest_change, tamed
+from scdm_dist.discovery.screened.columns.conditioning import condition, jumpy, latest_change, without_resets
 from scdm_dist.discovery.screened.columns.shapes import CHANGE, SHAPES, raw_shapes
 from scdm_dist.files import Arrays
 from scdm_dist.tensors import on_device
@@ -104,6 +104,7 @@ class Design:
         self.shapes = torch.zeros(panel.variables + 1, SHAPES, window + self.rows, device=device)
         self.shapes[-1, 0] = 1
         self.observed = torch.ones(panel.variables + 1, window + self.rows, dtype=torch.bool, device=device)
+        self.jumpy = torch.zeros_like(self.unit_root)
         width = max(1, 2**20 // self.rows)
         for start in range(0, panel.variables, width):
             part = slice(start, min(start + width, panel.variables))
@@ -111,8 +112,9 @@ class Design:
             fitted = {name: tensor[part] for name, tensor in self.conditioning.items()}
             self.observed[part, window:] = ~value.isnan()
             conditioned = condition(value, fitted, self.position == 0)
-            changes = tamed(latest_change(conditioned, self.position), fitted["change_range"])
-            raw = raw_shapes(conditioned, changes, fitted)
+            changes = latest_change(conditioned, self.position)
+            self.jumpy[part] = jumpy(changes, fitted["persistence"])
+            raw = raw_shapes(conditioned, without_resets(changes, fitted["change_floor"]), fitted)
             self.shapes[part, :, window:] = fitted["mixing"] @ raw
         self.complete = bool(self.observed.all())
 
@@ -170,7 +172,7 @@ class Design:
         lags = torch.arange(self.taps.own_lags + 1, device=self.device)
         history = self.columns(self.taps.code(targets[:, None], 0, lags))
         changes = (history[:, :-1] - history[:, 1:]) * (self.position > lags[:-1, None])
-        changes = tamed(changes, self.conditioning["change_range"][targets])
+        changes = without_resets(changes, self.conditioning["change_floor"][targets])
         own = own_columns(history[:, 1:], changes[:, 1:], self.unit_root[targets])
         covariates = self.columns(self.taps.of_covariates(self.covariates).flatten())
         return changes[:, 0], torch.cat((own, covariates.expand(len(targets), -1, -1)), 1)

@@ -15,6 +15,8 @@ UNIT_ROOT_DISCOUNT = 4.0
 """A wandering level is matched by some step by chance."""
 LEAST_ROWS, TRANSITION_ROWS = 10, 4
 WILD = 6.0
+MOST_ROWS = 20_000
+"""Longer series are read at evenly spaced rows."""
 
 
 def steps(starts: Tensor, rows: int) -> Tensor:
@@ -33,10 +35,16 @@ def settled(starts: Tensor, rows: int, reach: int) -> Tensor:
     return ((torch.arange(rows) - starts[:, None]).abs() > reach).all(0)
 
 
+def row_stride(rows: int) -> int:
+    """To how many rows a shift is placed."""
+    return -(-rows // MOST_ROWS)
+
+
 def shared_shifts(values: Tensor, position: Tensor, unit_root: Tensor) -> Tensor:
     """The rows at which the series [variable, row] shift: steps that best fit their levels, once tested."""
-    history = autoregression(values.clamp(-WILD, WILD), position)
-    used, rows = history[:, :1], values.shape[1]
+    stride = row_stride(values.shape[1])
+    history = autoregression(values.clamp(-WILD, WILD), position)[..., ::stride].contiguous()
+    used, rows = history[:, :1], history.shape[2]
     level = history[:, -2:].sum(1, keepdim=True)
     least = (LEAST_CHI_SQUARE + 2 * math.log(len(values))) * torch.where(unit_root, UNIT_ROOT_DISCOUNT, 1)
     starts, clear = torch.full((MOST_SHIFTS,), rows), torch.zeros(MOST_SHIFTS, dtype=torch.bool)
@@ -45,7 +53,7 @@ def shared_shifts(values: Tensor, position: Tensor, unit_root: Tensor) -> Tensor
         starts[count - 1] = _best_step(torch.cat((used, known, level), 1))
         # Earlier steps are tested again, since a rise is faint until the fall after it is known.
         clear[:count] |= (_chi_squares(history, starts[:count]) > least[:, None]).sum(0) >= 2
-    return starts[clear]
+    return starts[clear] * stride
 
 
 def _chi_squares(history: Tensor, starts: Tensor) -> Tensor:

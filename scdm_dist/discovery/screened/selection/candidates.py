@@ -27,8 +27,8 @@ class Candidates:
     grows with the number of candidates and not with its square.
     """
 
-    def __init__(self, sums: Sums, gram_rows: GramRows, unit_root: Tensor) -> None:
-        """`unit_root` is [target, slot], of the sources."""
+    def __init__(self, sums: Sums, gram_rows: GramRows, unit_root: Tensor, both_jump: Tensor) -> None:
+        """Both are [target, slot]: the source has a `unit_root`; it and the target are jumpy."""
         self.slots, self.width = sums.lengths.shape[1:]
         factor = torch.linalg.cholesky(steady(sums.given))
         projected = torch.linalg.solve_triangular(factor, sums.crossed.double(), upper=False)
@@ -41,7 +41,7 @@ class Candidates:
         self.moments[..., :-1, :-1].diagonal(dim1=2, dim2=3).add_(self.ridge.view_as(sums.lengths))
         self.moments[..., -1, :-1] = self.moments[..., :-1, -1] = self.with_response.view_as(sums.lengths)
         self.moments[..., -1, -1] = factor[:, -1, -1:].square()
-        self.unevenness = _unevenness(sums, unit_root)
+        self.unevenness = _unevenness(sums, unit_root, both_jump)
         self._gram_rows = gram_rows
         self._formed = sums.crossed.new_zeros(1, self.slots * self.width)
         self._place = torch.zeros_like(self.ridge, dtype=torch.long)
@@ -93,7 +93,7 @@ class Candidates:
         return moments
 
 
-def _unevenness(sums: Sums, unit_root: Tensor) -> Tensor:
+def _unevenness(sums: Sums, unit_root: Tensor, both_jump: Tensor) -> Tensor:
     """[target, slot, column]: White's variance over the textbook one, and over what is allowed.
 
     It is large where the evidence rests on a few wild rows.
@@ -104,4 +104,6 @@ def _unevenness(sums: Sums, unit_root: Tensor) -> Tensor:
     # Two levels of a source with a unit root can form its change, wild rows and all.
     levels, changes = unevenness[..., ::SHAPES], unevenness[..., SHAPES - 1 :: SHAPES]
     levels.copy_(levels.maximum(changes * unit_root[..., None] / 2))
+    # The difference of two jumpy levels can single out the target's few jumps by chance.
+    levels.masked_fill_(both_jump[..., None], torch.inf)
     return unevenness

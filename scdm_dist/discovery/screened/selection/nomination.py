@@ -30,7 +30,7 @@ class Breadth(NamedTuple):
     anchors: int = 0
     """Without any, the chosen products are scored again and no new ones are sought."""
     only_clear: bool = False
-    """Whether a new product is scored only if the scan shows it above chance."""
+    """Whether a target without products scores only those that the scan shows above chance."""
     last: bool = False
 
 
@@ -82,6 +82,7 @@ class Nominator:
         taps, unit_root = self.taps, self.design.unit_root
         assert model.innovations is not None
         chosen = held.pattern >= 0
+        multiplied = chosen & (held.partners != taps.one)
         first_lag = 1 + self.patterns.first_lag[held.pattern]
         level = taps.plain(held.sources, first_lag, unit_root).where(chosen, taps.zero)
         level[:, 0], chosen[:, 0] = taps.plain(targets, 1, unit_root), True
@@ -90,15 +91,17 @@ class Nominator:
         residual = self.design.rows_of(model.innovations, targets)
         pairs = torch.full((len(targets), breadth.products, 2), taps.zero, device=targets.device)
         if breadth.anchors:
+            # Among other products one can hide from the scan, so a target that has some scores all.
+            only_clear = ~multiplied.any(1) & breadth.only_clear
             pairs = self.scanner.products(
-                targets, residual, known, breadth.anchors, breadth.products, breadth.only_clear
+                targets, residual, known, breadth.anchors, breadth.products, only_clear
             )
         unordered = pairs.sort(2).values
         repeated = (unordered[:, :, None] == unordered[:, None]).all(3).tril(-1).any(2)
         sources = taps.variable(pairs[..., 0]).where(~repeated & (pairs[..., 0] != taps.zero), -1)
         fresh = Slots(sources, pairs[..., 1], torch.full_like(sources, -1))
         both = Slots(*(torch.cat(pair, 1) for pair in zip(held, fresh, strict=True)))
-        keep = torch.cat(((held.pattern >= 0) & (held.partners != taps.one), sources >= 0), 1)
+        keep = torch.cat((multiplied, sources >= 0), 1)
         order = keep.to(torch.uint8).argsort(dim=1, descending=True, stable=True)[:, : breadth.products]
         real = keep.gather(1, order)
         return Slots(

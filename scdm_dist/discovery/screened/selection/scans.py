@@ -111,13 +111,13 @@ class Scanner:
         return z_scores(rows[targets], rows, self.used).float().square_()
 
     def products(
-        self, targets: Tensor, residual: Tensor, known: Tensor, extra: int, count: int, only_clear: bool
+        self, targets: Tensor, residual: Tensor, known: Tensor, extra: int, count: int, only_clear: Tensor
     ) -> Tensor:
         """[target, count, 2]: the (tap, anchor tap) pairs whose products best explain the residual.
 
         The anchors are the `known` taps [target, anchor], and the `extra` taps whose square follows the
         residual's square: the trace that either factor of a product leaves. Pairs are padded with zero taps,
-        and `only_clear` leaves out those that chance would match.
+        and the targets marked `only_clear` go without those that chance would match.
         """
         taps, lag = self.design.taps, self.design.taps.lag
         residual = residual[:, self.rows]
@@ -128,15 +128,15 @@ class Scanner:
         owner, place = (anchors != taps.zero).nonzero(as_tuple=True)
         best = residual.new_zeros(*anchors.shape, min(PAIRS_PER_ANCHOR, len(self.levels)))
         column = torch.zeros_like(best, dtype=torch.long)
-        least = math.sqrt(2 * math.log(len(self.levels)) + PRODUCT_MARGIN) if only_clear else 0.0
+        least = math.sqrt(2 * math.log(len(self.levels)) + PRODUCT_MARGIN) * only_clear
         tile = max(FEWEST_PROBES, self.tile // max(self.levels.shape))
         for at, slot in zip(owner.split(tile), place.split(tile), strict=True):
             anchor = anchors[at, slot]
             fit = self._scan(self.design.columns(anchor, self.rows).mul_(residual[at]), self.levels).abs_()
             fit.view(len(at), -1, lag)[torch.arange(len(at), device=at.device), taps.variable(anchor)] = 0
-            (clear,) = (fit.amax(1) > least).nonzero(as_tuple=True)
+            (clear,) = (fit.amax(1) > least[at]).nonzero(as_tuple=True)
             values, index = fit[clear].float().masked_fill_(barred[at[clear]], 0).topk(best.shape[2], dim=1)
             best[at[clear], slot[clear]], column[at[clear], slot[clear]] = values, index
         strength, pick = best.flatten(1).topk(min(count, best[0].numel()), dim=1)
         factors = self.level_taps[column.flatten(1).gather(1, pick)], anchors.gather(1, pick // best.shape[2])
-        return torch.stack(factors, 2).where(strength[..., None] > least, taps.zero)
+        return torch.stack(factors, 2).where(strength[..., None] > least[:, None, None], taps.zero)

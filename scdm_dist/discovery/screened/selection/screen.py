@@ -103,7 +103,9 @@ class Screen:
             return torch.cat(rows)
 
         rows = (sums.weights > 0).sum(1) + 1 - sums.given.shape[1]
-        return Candidates(sums, gram_rows, design.unit_root[slots.sources]), rows.float()
+        jumps = (design.jumpy & design.unit_root)[targets, None] & (slots.sources != targets[:, None])
+        both_jump = jumps & design.jumpy[slots.sources]
+        return Candidates(sums, gram_rows, design.unit_root[slots.sources], both_jump), rows.float()
 
     def residuals(self, model: Model, targets: Tensor, kind: str) -> Tensor:
         """[target, row] at unit variance.
