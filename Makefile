@@ -28,7 +28,8 @@ gpu:
 	$(GPU_PYTHON) -m benchmarks.paper_step --device cuda
 	$(GPU_PYTHON) -m benchmarks.paper_readout --device cuda
 	$(GPU_PYTHON) -m benchmarks.discovery_speed --device cuda
-	$(GPU_PYTHON) -m benchmarks.interfaces --device cuda --only python rates
+	$(GPU_PYTHON) -m benchmarks.interfaces --only python
+	$(GPU_PYTHON) -m benchmarks.rates --device cuda
 
 install: .venv/.installed-dev
 

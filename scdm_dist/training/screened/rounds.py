@@ -82,7 +82,7 @@ class Screening:
         if config.robust:
             self._learn_shifts()
             self._learn_volatility()
-        self.blank = self.model
+        self.blank = replace(self.model, innovations=None)
 
     def _learn_shifts(self) -> None:
         panel, rows = self.panel, len(self.panel.values)
@@ -95,9 +95,12 @@ class Screening:
             self.model = replace(self.model, shifts=shifts.numpy(), row_weights=weights.numpy())
 
     def _learn_volatility(self) -> None:
-        weights, before = volatility_weights(self.residuals("unexplained")), self.model.row_weights
+        residuals = self.residuals("weighted")
+        weights, before = volatility_weights(residuals), self.model.row_weights
         self.volatile = weights is not None
-        if weights is not None:
+        if weights is None:
+            self.model = replace(self.model, innovations=residuals.numpy())
+        else:
             self.model = replace(self.model, row_weights=weights.numpy() * (1 if before is None else before))
 
     def over_targets(self, stage: str, job: work.Work, save: bool = True) -> Arrays:
