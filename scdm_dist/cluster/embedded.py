@@ -23,6 +23,8 @@ from scdm_dist.errors import RunError
 # Ray's sockets lie under its folder, and a socket's path is limited to about 100 bytes.
 LONGEST_TEMP_ROOT = 20
 SYSTEM_CONFIG = {
+    # A training step's messages pass the default of 100 KB, beyond which each takes a trip through the store.
+    "max_direct_call_object_size": 2**21,
     "enable_metrics_collection": False,
     "task_events_report_interval_ms": 0,
     "worker_niceness": 0,  # By default workers yield to every other program on the machine.

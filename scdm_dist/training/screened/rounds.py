@@ -35,7 +35,7 @@ ANCHOR_OPERATIONS = 5e10
 PRODUCTS = 16
 """The most that a target keeps, and the new ones that it scores in a round. A large system scores half."""
 MOST_PRIOR_SLOTS = 30_000
-SHIFT_VALUES = 2**19
+SHIFT_VALUES = 2**18
 """Shifts are sought in as many evenly spaced series as hold this many values."""
 CAUTIOUS_RATE = 1e-8
 """The edge rate while drivers are being learned. An edge let in early would keep their share for good."""

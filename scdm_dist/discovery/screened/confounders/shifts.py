@@ -53,6 +53,8 @@ def shared_shifts(values: Tensor, position: Tensor, unit_root: Tensor) -> Tensor
         starts[count - 1] = _best_step(torch.cat((used, known, level), 1))
         # Earlier steps are tested again, since a rise is faint until the fall after it is known.
         clear[:count] |= (_chi_squares(history, starts[:count]) > least[:, None]).sum(0) >= 2
+        if count > 1 and not clear.any():
+            break
     return starts[clear] * stride
 
 
