@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scdm_dist.discovery.screened.folds import Folds
-from scdm_dist.discovery.screened.selection.coarse import coarsened, z_scores
+from scdm_dist.discovery.screened.selection.coarse import chance_spread, coarse_products, coarsened
 from scdm_dist.tensors import cross_products
 
 
@@ -17,7 +17,10 @@ def test_coarse_scores_are_the_scaled_correlations(dtype):
     rows[-1] = 0
     unit, coarse = torch.nn.functional.normalize(rows), coarsened(rows, dtype)
     torch.testing.assert_close(
-        z_scores(coarse, coarse, 900).float(), 30 * unit @ unit.T, atol=0.15, rtol=0.01
+        coarse_products(coarse, coarse).float() / chance_spread(900, 900),
+        30 * unit @ unit.T,
+        atol=0.15,
+        rtol=0.01,
     )
 
 

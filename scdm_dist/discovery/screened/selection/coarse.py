@@ -24,9 +24,11 @@ def coarsened(rows: Tensor, dtype: torch.dtype) -> Tensor:
     return (scaled.round_().clamp_(-127, 127) if dtype == torch.int8 else scaled).to(dtype)
 
 
-def z_scores(left: Tensor, right: Tensor, rows: float) -> Tensor:
-    """[a, b]: correlations of `coarsened` rows, scaled to be standard normal for `rows` of noise."""
-    scale = math.sqrt(rows) / (STEPS_PER_DEVIATION**2 * left.shape[1])
-    if left.dtype == torch.int8:
-        return torch._int_mm(left, right.T).float().mul_(scale)
-    return (left @ right.T).mul_(scale)
+def coarse_products(left: Tensor, right: Tensor) -> Tensor:
+    """[a, b], of `coarsened` rows. They are left unscaled, as each further pass costs about as much."""
+    return torch._int_mm(left, right.T) if left.dtype == torch.int8 else left @ right.T
+
+
+def chance_spread(length: int, rows: float) -> float:
+    """The standard deviation of such a product between unrelated series, of which `rows` are in use."""
+    return STEPS_PER_DEVIATION**2 * length / math.sqrt(rows)

@@ -10,7 +10,12 @@ from torch import Tensor
 from scdm_dist.discovery.screened.columns.design import Design
 from scdm_dist.discovery.screened.columns.shapes import SHAPES
 from scdm_dist.discovery.screened.regression import steady
-from scdm_dist.discovery.screened.selection.coarse import coarse_dtype, coarsened, z_scores
+from scdm_dist.discovery.screened.selection.coarse import (
+    chance_spread,
+    coarse_dtype,
+    coarse_products,
+    coarsened,
+)
 from scdm_dist.tensors import cross_products, on_device
 
 BANK_VALUES = 2**29
@@ -37,6 +42,7 @@ class Scanner:
         self.rows = slice(None, None, -(-design.rows // kept))
         self.inside = (design.position >= design.taps.lag)[self.rows].float()
         self.used = float(self.inside.sum())
+        self.chance = chance_spread(len(self.inside), self.used)
         self._residuals: tuple[np.ndarray, Tensor] | None = None
 
     def _centred(self, taps: Tensor) -> Tensor:
@@ -82,9 +88,6 @@ class Scanner:
             part.copy_(coarsened(values - values.mean(-1, keepdim=True), self.dtype))
         return bank.flatten(0, 1)
 
-    def _scan(self, rows: Tensor, bank: Tensor) -> Tensor:
-        return z_scores(coarsened(rows, self.dtype), bank, self.used)
-
     def permitted(self, targets: Tensor) -> Tensor:
         return on_device(self.design.panel.permitted(targets.cpu().numpy()), targets.device)
 
@@ -96,11 +99,11 @@ class Scanner:
         probe = coarsened(residual[:, self.rows], self.dtype)
         straight = torch.arange(self.width, device=probe.device) % SHAPES == 0
         weights = torch.where(straight, 1.0, min(1.0, max(LEAST_CURVE_WEIGHT, 2 * curved_share)))
-        scores = []
+        scores, allowance = [], NULL_ALLOWANCE * self.chance**2
         for part in self.whitened.split(max(1, self.tile // (len(residual) * self.width))):
-            excess = z_scores(part.flatten(0, 1), probe, self.used).square_().sub_(NULL_ALLOWANCE).relu_()
-            scores.append(weights.to(excess.dtype) @ excess.unflatten(0, part.shape[:2]))
-        return torch.cat(scores).T.float()
+            squares = coarse_products(part.flatten(0, 1), probe).float().square_().clamp_min_(allowance)
+            scores.append(weights @ squares.unflatten(0, part.shape[:2]))
+        return torch.cat(scores).sub_(allowance * weights.sum()).div_(self.chance**2).T
 
     def same_step(self, residuals: np.ndarray, targets: Tensor) -> Tensor:
         """[target, variable]: chi-square of the correlation within one step, of standardised `residuals`."""
@@ -108,7 +111,7 @@ class Scanner:
             rows = on_device(residuals, targets.device)[:, self.rows]
             self._residuals = residuals, torch.cat([coarsened(part, self.dtype) for part in rows.split(256)])
         rows = self._residuals[1]
-        return z_scores(rows[targets], rows, self.used).float().square_()
+        return coarse_products(rows[targets], rows).float().div_(self.chance).square_()
 
     def products(
         self, targets: Tensor, residual: Tensor, known: Tensor, extra: int, count: int, only_clear: Tensor
@@ -122,21 +125,35 @@ class Scanner:
         taps, lag = self.design.taps, self.design.taps.lag
         residual = residual[:, self.rows]
         barred = ~self.permitted(targets).repeat_interleave(lag, 1)
-        spread = self._scan(residual.square(), self.squares).float().masked_fill_(barred, -torch.inf)
-        strength, top = spread.topk(min(extra, spread.shape[1]), dim=1)
+        spread = coarse_products(coarsened(residual.square(), self.dtype), self.squares).float()
+        strength, top = spread.masked_fill_(barred, -torch.inf).topk(min(extra, spread.shape[1]), dim=1)
         anchors = torch.cat((known, self.level_taps[top].where(strength > -torch.inf, taps.zero)), 1)
         owner, place = (anchors != taps.zero).nonzero(as_tuple=True)
         best = residual.new_zeros(*anchors.shape, min(PAIRS_PER_ANCHOR, len(self.levels)))
         column = torch.zeros_like(best, dtype=torch.long)
-        least = math.sqrt(2 * math.log(len(self.levels)) + PRODUCT_MARGIN) * only_clear
+        least = math.sqrt(2 * math.log(len(self.levels)) + PRODUCT_MARGIN) * self.chance * only_clear
         tile = max(FEWEST_PROBES, self.tile // max(self.levels.shape))
         for at, slot in zip(owner.split(tile), place.split(tile), strict=True):
-            anchor = anchors[at, slot]
-            fit = self._scan(self.design.columns(anchor, self.rows).mul_(residual[at]), self.levels).abs_()
-            fit.view(len(at), -1, lag)[torch.arange(len(at), device=at.device), taps.variable(anchor)] = 0
-            (clear,) = (fit.amax(1) > least[at]).nonzero(as_tuple=True)
-            values, index = fit[clear].float().masked_fill_(barred[at[clear]], 0).topk(best.shape[2], dim=1)
-            best[at[clear], slot[clear]], column[at[clear], slot[clear]] = values, index
+            probes = coarsened(
+                self.design.columns(anchors[at, slot], self.rows).mul_(residual[at]), self.dtype
+            )
+            hopeful = self._reaches(probes, least[at])
+            at, slot = at[hopeful], slot[hopeful]
+            fit = coarse_products(probes[hopeful], self.levels).abs_().masked_fill_(barred[at], 0)
+            own = taps.variable(anchors[at, slot])
+            fit.unflatten(1, (-1, lag))[torch.arange(len(at), device=at.device), own] = 0
+            values, column[at, slot] = fit.topk(best.shape[2], dim=1)
+            best[at, slot] = values.float()
         strength, pick = best.flatten(1).topk(min(count, best[0].numel()), dim=1)
         factors = self.level_taps[column.flatten(1).gather(1, pick)], anchors.gather(1, pick // best.shape[2])
         return torch.stack(factors, 2).where(strength[..., None] > least[:, None, None], taps.zero)
+
+    def _reaches(self, probes: Tensor, least: Tensor) -> Tensor:
+        """[probe]: whether its product with any level is above its `least`. Parts fit the cache."""
+        reaches = least == 0
+        doubtful = probes[~reaches]
+        if len(doubtful):
+            parts = self.levels.split(max(1, self.tile // 2 // len(doubtful)))
+            peaks = [coarse_products(part, doubtful).abs_().amax(0) for part in parts]
+            reaches[least > 0] = torch.stack(peaks).amax(0) > least[least > 0]
+        return reaches
