@@ -1,4 +1,4 @@
-# From the checkout: docker build -f jobs/kuberay/Dockerfile -t YOUR_REGISTRY/scdm-dist:0.1.0 .
+# From the checkout: docker build -f jobs/kuberay/Dockerfile -t YOUR_REGISTRY/scdm-dist:0.2.0 .
 FROM rayproject/ray:2.61.0-py311-gpu
 WORKDIR /home/ray/scdm-dist
 COPY --chown=ray pyproject.toml constraints.txt README.md LICENSE ./

@@ -26,7 +26,7 @@ spec:
         spec:
           containers:
             - name: head
-              image: &image YOUR_REGISTRY/scdm-dist:0.1.0
+              image: &image YOUR_REGISTRY/scdm-dist:0.2.0
               env: &env
                 - {name: RAY_USAGE_STATS_ENABLED, value: "0"}
                 - {name: RAY_USAGE_STATS_REPORT_URL, value: "http://127.0.0.1:1"}

@@ -90,7 +90,9 @@ def test_simulated_graphs_are_recovered(system, options, least_auprc):
     assert result.auprc >= least_auprc and result.precision >= 0.9 and result.recall >= 0.85
 
 
-def test_candidates_are_found_by_the_scan_when_not_all_can_be_scored(monkeypatch):
+@pytest.mark.parametrize("dtype", [torch.int8, torch.bfloat16, torch.float32])
+def test_candidates_are_found_by_the_scan_when_not_all_can_be_scored(monkeypatch, dtype):
+    monkeypatch.setattr("scdm_dist.discovery.screened.selection.scans.coarse_dtype", lambda _: dtype)
     monkeypatch.setattr("scdm_dist.training.screened.rounds.CANDIDATE_VALUES", 1)
     series, truth = sd.simulate("additive", variables=80, length=1000, seed=2)
     run = fit(series)
@@ -184,12 +186,15 @@ def test_workers_make_every_tensor_on_their_own_device(monkeypatch):
     series = sd.simulate("var", variables=30, length=1000, hidden=3, seed=1)[0]
     series["x0"] = np.exp(series["x0"] / 2)
     series.iloc[50:60, 2] = np.nan
+    series["x3"] = series["x3"].cumsum()
+    series.iloc[700:, 4:12] += 12
+    monkeypatch.setattr("scdm_dist.training.screened.stages.level_weight", lambda *_: 0.5)
     monkeypatch.setattr("scdm_dist.training.screened.rounds.CANDIDATE_VALUES", 1)
     monkeypatch.setattr("scdm_dist.training.screened.predictor.LEAST_IMPROVEMENT", -1)
     expected = fit(series, inner_steps=1, steps=5)
     monkeypatch.setattr(LocalPool, "map", map_under_another_default)
     assert fit(series, inner_steps=1, steps=5).scores().equals(expected.scores())
-    assert "hidden common drivers" in expected.summary
+    assert all(words in expected.summary for words in ("hidden common drivers", "unit root", "of level"))
 
 
 @pytest.mark.gpu

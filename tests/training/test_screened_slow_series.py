@@ -31,7 +31,7 @@ def test_a_level_that_follows_a_random_walk_has_it_as_its_only_cause():
     assert [edge[:2] for edge in described(fit(x))] == [("x0", "x1"), ("x1", "x2"), ("x2", "x3")]
 
 
-@pytest.mark.parametrize("size", [2, 3, 10])
+@pytest.mark.parametrize("size", [1, 3, 10])
 @pytest.mark.parametrize("raised", [TIME > 600, (TIME > 300) & (TIME < 500)], ids=["for good", "for a while"])
 def test_a_shared_shift_of_level_makes_no_edges(raised, size):
     run = fit(chain() + size * raised)

@@ -11,6 +11,8 @@ from scdm_dist.discovery.screened.regression import steady
 MOST_SHIFTS = 4
 LEAST_CHI_SQUARE = 14.0
 """What a step must add to the autoregressions of two series, beyond the best of many by chance."""
+TYPICAL_CHI_SQUARE = 6.0
+"""Or what it must add to those of over half the series."""
 UNIT_ROOT_DISCOUNT = 4.0
 """A wandering level is matched by some step by chance."""
 LEAST_ROWS, TRANSITION_ROWS = 10, 4
@@ -46,13 +48,17 @@ def shared_shifts(values: Tensor, position: Tensor, unit_root: Tensor) -> Tensor
     history = autoregression(values.clamp(-WILD, WILD), position)[..., ::stride].contiguous()
     used, rows = history[:, :1], history.shape[2]
     level = history[:, -2:].sum(1, keepdim=True)
-    least = (LEAST_CHI_SQUARE + 2 * math.log(len(values))) * torch.where(unit_root, UNIT_ROOT_DISCOUNT, 1)
+    least = LEAST_CHI_SQUARE + 2 * math.log(len(values))
+    discount = torch.where(unit_root[:, None], UNIT_ROOT_DISCOUNT, 1)
     starts, clear = torch.full((MOST_SHIFTS,), rows), torch.zeros(MOST_SHIFTS, dtype=torch.bool)
     for count in range(1, MOST_SHIFTS + 1):
         known = shift_columns(starts[:count], rows) * used
         starts[count - 1] = _best_step(torch.cat((used, known, level), 1))
         # Earlier steps are tested again, since a rise is faint until the fall after it is known.
-        clear[:count] |= (_chi_squares(history, starts[:count]) > least[:, None]).sum(0) >= 2
+        chi_squares = _chi_squares(history, starts[:count]) / discount
+        clear[:count] |= ((chi_squares > least).sum(0) >= 2) | (
+            chi_squares.median(0).values > TYPICAL_CHI_SQUARE
+        )
         if count > 1 and not clear.any():
             break
     return starts[clear] * stride
