@@ -23,6 +23,21 @@ def test_counters_that_reset_keep_their_edges():
     assert described(fit(counters)) == CHAIN
 
 
+@pytest.mark.parametrize("restart", [0, 1], ids=["missing", "read"])
+@pytest.mark.parametrize("at", [5000, 5001])
+def test_one_reset_in_a_long_counter_is_seen_at_any_row(at, restart):
+    counters = (chain(9000) + 6).clip(0).cumsum()
+    counters.iloc[at:, 1] -= counters.iloc[at, 1] - restart
+    assert described(fit(counters, steps=0)) == CHAIN
+
+
+@pytest.mark.parametrize("steps", [1, 20])
+def test_counters_that_catch_up_after_gaps_keep_their_edges(steps):
+    gaps = np.random.default_rng(0).random((9000 // steps, 5)) < 0.03
+    counters = (chain(9000) + 6).clip(0).cumsum().mask(gaps.repeat(steps, 0))
+    assert described(fit(counters, steps=0)) == CHAIN
+
+
 def test_a_level_that_follows_a_random_walk_has_it_as_its_only_cause():
     x = np.random.default_rng(0).normal(size=(1000, 8))
     for t in range(1, 1000):

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from scdm_dist.discovery.predictor import Forecaster, Parameters
-from scdm_dist.discovery.screened.columns.conditioning import condition, restore, without_resets
+from scdm_dist.discovery.screened.columns.conditioning import condition, ordinary_changes, restore
 from scdm_dist.discovery.screened.columns.design import Taps, own_columns
 from scdm_dist.discovery.screened.columns.shapes import SHAPES, raw_shapes
 from scdm_dist.discovery.screened.network import by_fold, head
@@ -27,7 +27,9 @@ class ScreenedForecaster(Forecaster):
         given_type, history = history.dtype, history[:, -self.window :].to(model["knots"].dtype)
         starts = torch.arange(self.window, device=history.device) == 0
         values = condition(history.permute(2, 0, 1), model, starts).mT.flip(1)  # [variable, lag, batch]
-        changes = without_resets(-values.diff(dim=1, append=values[:, -1:]), model["change_floor"])
+        observed = ~history.isnan().permute(2, 1, 0).flip(1)
+        changes = -values.diff(dim=1, append=values[:, -1:])
+        changes = ordinary_changes(changes, observed & observed.roll(-1, 1), model)
         shapes = model["mixing"] @ raw_shapes(values.flatten(1), changes.flatten(1), model)
         constant = torch.zeros_like(shapes[:1])
         constant[:, 0] = 1

@@ -14,7 +14,10 @@ DICKEY_FULLER_CRITICAL = -3.43
 FENCE = 0.5
 """How far past its 1% and 99% points a change may lie, as a share of the distance between them."""
 RESET_SIZE = 4.0
-SLOW, FEW_JUMPS = 0.8, 10
+"""The least that a series' resets add up to, in those distances."""
+SLOW = 0.8
+"""The autocorrelation from which a series may count as wandering."""
+FEW_JUMPS = 10
 MOST_ROWS = 8192
 """Distributions are estimated from at most this many evenly spaced rows."""
 
@@ -45,6 +48,8 @@ def normal_score_map(value: Tensor) -> tuple[Tensor, Tensor]:
 def fill_missing(value: Tensor, persistence: Tensor, starts: Tensor) -> Tensor:
     """Replace NaN in [variable, ..., time] by the last value seen, decayed. Nothing comes from the future."""
     missing = value.isnan()
+    if not missing.any():
+        return value
     time = torch.arange(value.shape[-1], device=value.device)
     last_seen = torch.where(missing & ~starts, 0, time).cummax(-1).values
     return value.masked_fill(missing, 0).gather(-1, last_seen) * persistence ** (time - last_seen)
@@ -65,9 +70,8 @@ def reset_floor(changes: Tensor) -> Tensor:
     """
     low, high = (sign * _high_point(sign * changes) for sign in (-1, 1))
     floor, ceiling = low - FENCE * (high - low), high + FENCE * (high - low)
-    drops, leaps = (
-        part.clamp_min(0).nansum(1) for part in (floor[:, None] - changes, changes - ceiling[:, None])
-    )
+    drops = (floor[:, None] - changes).clamp_min(0).nansum(1)
+    leaps = (changes - ceiling[:, None]).clamp_min(0).nansum(1)
     climbs = changes.nansum(1) + drops - leaps > drops / 2
     return floor.where(climbs & (drops > 4 * leaps) & (drops > RESET_SIZE * (high - low)), -torch.inf)
 
@@ -82,6 +86,17 @@ def _high_point(values: Tensor) -> Tensor:
 def without_resets(changes: Tensor, floor: Tensor) -> Tensor:
     """For `changes` [variable, ...]."""
     return changes.maximum(floor.view(-1, *[1] * (changes.ndim - 1)))
+
+
+def ordinary_changes(changes: Tensor, measured: Tensor, fitted: dict[str, Tensor]) -> Tensor:
+    """`changes` [variable, ...] without resets, and with a wandering series' mean where not `measured`.
+
+    Otherwise it would stand still during a gap, and make up for that in one leap.
+    """
+    centre, scale = (
+        fitted[f"change_{name}"].view(-1, *[1] * (changes.ndim - 1)) for name in ("centre", "scale")
+    )
+    return without_resets(changes, fitted["change_floor"]).where(measured | (scale == 0), centre)
 
 
 def jumpy(changes: Tensor, persistence: Tensor) -> Tensor:
@@ -136,15 +151,14 @@ def fit_conditioning(value: Tensor, position: Tensor, robust: bool) -> dict[str,
     knots[ranked], levels[ranked] = (part.to(value.dtype) for part in normal_score_map(sample[ranked]))
     value = _map_ranked(value, ranked, knots, levels)
     persistence = autocorrelation(value, position)
-    changes = latest_change(value, position)[:, ::stride]
-    floor = reset_floor(changes)
+    # A reset often hides in a gap, as the restart that caused it also stopped the readings.
+    floor = reset_floor(latest_change(fill_missing(value, persistence[:, None], position == 0), position))
     statistic = dickey_fuller(autoregression(value, position, floor))
     unit_root = (statistic > DICKEY_FULLER_CRITICAL) & (persistence > SLOW) & robust
     change_floor = floor.where(unit_root, -torch.inf)
-    values, changes = (
-        value[:, ::stride].nan_to_num(0.0),
-        without_resets(changes, change_floor).nan_to_num(0.0),
-    )
+    changes = without_resets(latest_change(value, position), change_floor)
+    changes = changes.where(~changes.isnan(), changes.nanmean(1, keepdim=True))
+    values, changes = (part[:, ::stride].nan_to_num(0.0) for part in (value, changes))
     return {
         "ranked": ranked,
         "knots": knots,
@@ -172,9 +186,7 @@ def _map_ranked(value: Tensor, ranked: Tensor, knots: Tensor, levels: Tensor) ->
 def condition(value: Tensor, fitted: dict[str, Tensor], starts: Tensor) -> Tensor:
     """[variable, ..., time] in panel units -> the values that the model reads, with nothing missing."""
     value = _map_ranked(value, fitted["ranked"], fitted["knots"], fitted["levels"])
-    if value.isnan().any():
-        value = fill_missing(value, fitted["persistence"].view(-1, *[1] * (value.ndim - 1)), starts)
-    return value
+    return fill_missing(value, fitted["persistence"].view(-1, *[1] * (value.ndim - 1)), starts)
 
 
 def restore(value: Tensor, fitted: dict[str, Tensor]) -> Tensor:

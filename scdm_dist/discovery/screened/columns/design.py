@@ -11,7 +11,12 @@ import torch
 from torch import Tensor
 
 from scdm_dist.data.panel import Panel
-from scdm_dist.discovery.screened.columns.conditioning import condition, jumpy, latest_change, without_resets
+from scdm_dist.discovery.screened.columns.conditioning import (
+    condition,
+    jumpy,
+    latest_change,
+    ordinary_changes,
+)
 from scdm_dist.discovery.screened.columns.shapes import CHANGE, SHAPES, raw_shapes
 from scdm_dist.files import Arrays
 from scdm_dist.tensors import on_device
@@ -114,7 +119,8 @@ class Design:
             conditioned = condition(value, fitted, self.position == 0)
             changes = latest_change(conditioned, self.position)
             self.jumpy[part] = jumpy(changes, fitted["persistence"])
-            raw = raw_shapes(conditioned, without_resets(changes, fitted["change_floor"]), fitted)
+            measured = self.observed[part, window:] & self.observed[part, window - 1 : -1]
+            raw = raw_shapes(conditioned, ordinary_changes(changes, measured, fitted), fitted)
             self.shapes[part, :, window:] = fitted["mixing"] @ raw
         self.complete = bool(self.observed.all())
 
@@ -160,7 +166,12 @@ class Design:
         """[..., tap] -> [..., row]: whether all the taps were observed."""
         views = self.observed.view(-1).unfold(0, self.rows, 1)
         places = self.taps.variable(taps) * self.observed.shape[1] + self.taps.window - self.taps.delay(taps)
-        return views.index_select(0, places.flatten()).view(*taps.shape, self.rows).all(-2)
+        # A change is read from two values.
+        of_change = (self.taps.shape(taps) > 0) & torch.nn.functional.pad(self.unit_root, (0, 1))[
+            self.taps.variable(taps)
+        ]
+        places = torch.cat((places, places - of_change.long()), -1) if of_change.any() else places
+        return views.index_select(0, places.flatten()).view(*places.shape, self.rows).all(-2)
 
     def usable(self, targets: Tensor) -> Tensor:
         """[target, row]: rows with a whole window, at which the target and its latest value were observed."""
@@ -172,7 +183,10 @@ class Design:
         lags = torch.arange(self.taps.own_lags + 1, device=self.device)
         history = self.columns(self.taps.code(targets[:, None], 0, lags))
         changes = (history[:, :-1] - history[:, 1:]) * (self.position > lags[:-1, None])
-        changes = without_resets(changes, self.conditioning["change_floor"][targets])
+        if self.unit_root[targets].any():
+            observed = self.seen(self.taps.code(targets[:, None], 0, lags)[..., None])
+            fitted = {name: tensor[targets] for name, tensor in self.conditioning.items()}
+            changes = ordinary_changes(changes, observed[:, :-1] & observed[:, 1:], fitted)
         own = own_columns(history[:, 1:], changes[:, 1:], self.unit_root[targets])
         covariates = self.columns(self.taps.of_covariates(self.covariates).flatten())
         return changes[:, 0], torch.cat((own, covariates.expand(len(targets), -1, -1)), 1)

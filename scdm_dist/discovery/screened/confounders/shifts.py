@@ -17,8 +17,8 @@ UNIT_ROOT_DISCOUNT = 4.0
 """A wandering level is matched by some step by chance."""
 LEAST_ROWS, TRANSITION_ROWS = 10, 4
 WILD = 6.0
-MOST_ROWS = 20_000
-"""Longer series are read at evenly spaced rows."""
+FEWEST_ROWS, MOST_ROWS = 100, 20_000
+"""In shorter series a step fits by chance, and longer ones are read at evenly spaced rows."""
 
 
 def steps(starts: Tensor, rows: int) -> Tensor:
@@ -33,7 +33,8 @@ def shift_columns(starts: Tensor, rows: int) -> Tensor:
 
 
 def settled(starts: Tensor, rows: int, reach: int) -> Tensor:
-    """[row]: whether a row is more than `reach` from every shift."""
+    """[row]: whether a row is more than `reach` from every shift. At most about a quarter are not."""
+    reach = min(reach, rows // (8 * MOST_SHIFTS))
     return ((torch.arange(rows) - starts[:, None]).abs() > reach).all(0)
 
 
@@ -44,6 +45,8 @@ def row_stride(rows: int) -> int:
 
 def shared_shifts(values: Tensor, position: Tensor, unit_root: Tensor) -> Tensor:
     """The rows at which the series [variable, row] shift: steps that best fit their levels, once tested."""
+    if values.shape[1] < FEWEST_ROWS:
+        return torch.zeros(0, dtype=torch.long)
     stride = row_stride(values.shape[1])
     history = autoregression(values.clamp(-WILD, WILD), position)[..., ::stride].contiguous()
     used, rows = history[:, :1], history.shape[2]
@@ -56,9 +59,8 @@ def shared_shifts(values: Tensor, position: Tensor, unit_root: Tensor) -> Tensor
         starts[count - 1] = _best_step(torch.cat((used, known, level), 1))
         # Earlier steps are tested again, since a rise is faint until the fall after it is known.
         chi_squares = _chi_squares(history, starts[:count]) / discount
-        clear[:count] |= ((chi_squares > least).sum(0) >= 2) | (
-            chi_squares.median(0).values > TYPICAL_CHI_SQUARE
-        )
+        typical = chi_squares.median(0).values
+        clear[:count] |= ((chi_squares > least).sum(0) >= 2) | (typical > TYPICAL_CHI_SQUARE)
         if count > 1 and not clear.any():
             break
     return starts[clear] * stride
@@ -67,9 +69,8 @@ def shared_shifts(values: Tensor, position: Tensor, unit_root: Tensor) -> Tensor
 def _chi_squares(history: Tensor, starts: Tensor) -> Tensor:
     """[variable, shift]: what each step adds to the autoregression and the other steps."""
     used, rows = history[:, :1], history.shape[2]
-    columns = torch.cat((shift_columns(starts, rows) * used, history), 1) * settled(
-        starts, rows, TRANSITION_ROWS
-    )
+    columns = torch.cat((shift_columns(starts, rows) * used, history), 1)
+    columns *= settled(starts, rows, TRANSITION_ROWS)
     precision = torch.linalg.inv(steady(columns @ columns.mT))
     share = precision[:, -1].square() / (precision.diagonal(dim1=1, dim2=2) * precision[:, -1, -1:])
     return used.sum(2) * (share / (1 - share))[:, : len(starts)]
@@ -80,6 +81,5 @@ def _best_step(columns: Tensor) -> Tensor:
     basis = torch.linalg.inv(torch.linalg.cholesky(steady(columns @ columns.mT))).float() @ columns
     sums, earlier = basis.cumsum(2).square_(), columns[:, 0].cumsum(1)
     share = sums[:, -1] / (earlier - sums[:, :-1].sum(1)).clamp_min(1)
-    return (
-        share.where(earlier.minimum(earlier[:, -1:] - earlier) >= LEAST_ROWS, 0).square().sum(0).argmax() + 1
-    )
+    inside = earlier.minimum(earlier[:, -1:] - earlier) >= LEAST_ROWS
+    return share.where(inside, 0).square().sum(0).argmax() + 1

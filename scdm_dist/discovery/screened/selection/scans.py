@@ -68,18 +68,18 @@ class Scanner:
     @cached_property
     def levels(self) -> Tensor:
         """[variable * lag, row]: each lagged value or change."""
-        return self._unit_bank(power=1)
+        return self._power_bank(power=1)
 
     @cached_property
     def squares(self) -> Tensor:
-        return self._unit_bank(power=2)
+        return self._power_bank(power=2)
 
     @cached_property
     def level_taps(self) -> Tensor:
         lags = torch.arange(1, self.design.taps.lag + 1, device=self.design.device)
         return self.design.taps.plain(self.variables[:, None], lags, self.design.unit_root).flatten()
 
-    def _unit_bank(self, power: int) -> Tensor:
+    def _power_bank(self, power: int) -> Tensor:
         bank, tile = self._bank(self.design.taps.lag)
         for taps, part in zip(
             self.level_taps.view(bank.shape[:2]).split(tile), bank.split(tile), strict=True
