@@ -8,12 +8,13 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import FrameType
 from typing import Any
 from unittest import mock
 
+import psutil
 import ray
 from ray._private import node, ray_constants, worker
 from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
@@ -87,11 +88,25 @@ def embedded_ray(cpus: int, gpus: int) -> Iterator[None]:
             _skip_env_hook=True,  # Under `uv run` the hook uploads the current folder.
             _system_config=dict(SYSTEM_CONFIG),
         )
+        started: list[psutil.Process] = []
+        stack.callback(_end, started)
         try:
             stack.enter_context(session)
         except Exception as error:
             raise RunError(f"Ray did not start: {error} With 0 workers, it is not needed.") from error
-        yield
+        (raylet,) = worker.global_worker.node.all_processes[ray_constants.PROCESS_TYPE_RAYLET]
+        try:
+            yield
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                started += psutil.Process(raylet.process.pid).children(recursive=True)
+
+
+def _end(processes: list[psutil.Process]) -> None:
+    """A worker that hangs on its way out would outlive its node, and keep its memory and GPU."""
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
 
 
 @contextmanager

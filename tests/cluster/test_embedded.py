@@ -1,17 +1,23 @@
 """The embedded Ray keeps to itself: every network system call of every process is watched."""
 
+import atexit
 import json
 import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
+import psutil
 import pytest
+import ray
 
 from scdm_dist.cluster.connect import ray_pool
+from scdm_dist.cluster.embedded import embedded_ray
 from scdm_dist.cluster.submission import Submitter
 from scdm_dist.errors import InputError
 
@@ -93,3 +99,24 @@ def test_an_address_where_nothing_listens_is_refused():
             pass
         with pytest.raises(InputError, match=r"answers at http://\*\*\*@127"):
             Submitter(f"http://ada:hunter2@{address}")
+
+
+def test_a_worker_that_hangs_on_its_way_out_does_not_outlive_the_run():
+    @ray.remote
+    class Hanging:
+        def pid(self):
+            return os.getpid()
+
+        def leave(self):
+            for number in (signal.SIGTERM, signal.SIGHUP):
+                signal.signal(number, signal.SIG_IGN)
+            atexit.register(time.sleep, 60)
+            ray.actor.exit_actor()
+
+    with embedded_ray(cpus=1, gpus=0):
+        actor = Hanging.remote()
+        stuck = psutil.Process(ray.get(actor.pid.remote()))
+        with pytest.raises(ray.exceptions.RayActorError):
+            ray.get(actor.leave.remote())
+    psutil.wait_procs([stuck], timeout=3)
+    assert not stuck.is_running() or stuck.status() == psutil.STATUS_ZOMBIE
