@@ -28,6 +28,14 @@ FILE = LocalPath(dir_okay=False, path_type=Path)
 FOLDER = LocalPath(file_okay=False, path_type=Path)
 
 
+def require_apart(out: Path, data: Iterable[str]) -> None:
+    """Refuse an output that is among the files, folders or patterns being read."""
+    from scdm_dist.data.formats.locations import reads_from
+
+    if any(reads_from(where, out) for where in data):
+        raise InputError(f"{out} is the data itself. Choose another --out.")
+
+
 def _together(*options: Decorator) -> Decorator:
     return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
 

@@ -5,7 +5,6 @@ from pathlib import Path
 import click
 
 from scdm_dist.cli import common
-from scdm_dist.errors import InputError
 
 
 @click.command("forecast")
@@ -28,15 +27,13 @@ def command(
     device: str | None,
 ) -> None:
     """Forecast each row of DATA from the rows before it."""
-    from scdm_dist.data.formats.locations import reads_from
     from scdm_dist.data.read import read
     from scdm_dist.results.storage import load
     from scdm_dist.results.tables import table_format, write_table
 
     if out:
         table_format(out)
-        if any(reads_from(where, out) for where in (*data, *covariate_files)):
-            raise InputError(f"{out} is the data itself. Choose another --out.")
+        common.require_apart(out, (*data, *covariate_files))
     run = load(run_folder)
     settings = run.preparation.reading
     if covariate_files:

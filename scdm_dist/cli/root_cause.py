@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from scdm_dist.cli import common
-from scdm_dist.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,8 +34,8 @@ def command(run_folder: Path, data: tuple[str, ...], out: Path | None, **questio
     from scdm_dist.results.storage import load
     from scdm_dist.results.tables import write_table
 
-    if out and out.resolve() in (Path(name).resolve() for name in data):
-        raise InputError(f"{out} is the data itself. Choose another --out.")
+    if out:
+        common.require_apart(out, data)
     causes = load(run_folder).root_causes(list(data), **question)
     click.echo(_heading(causes.attrs, question))
     click.echo(_table(causes) if len(causes) else "No cause found.")
