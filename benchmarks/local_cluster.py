@@ -1,16 +1,15 @@
 """A Ray cluster of several nodes on this machine, as private as the embedded one. Tests use it too."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
-import psutil
 from ray._private.node import Node
 from ray._private.state import GlobalState
 from ray.cluster_utils import Cluster
 
-from scdm_dist.cluster.embedded import environment, private_network
+from scdm_dist.cluster.embedded import descendants, end_all, environment, private_network
 
 SYSTEM_CONFIG = {
     "health_check_initial_delay_ms": 0,
@@ -51,16 +50,9 @@ def local_cluster(*nodes: dict[str, Any], job_api: bool = False) -> Iterator[Clu
 
 
 def _shut_down(cluster: Cluster) -> None:
-    """Ray ends only the processes that a node started itself, which leaves the API server's fork server."""
-    descendants = []
-    for node in cluster.list_all_nodes():
-        for _, process in node.live_processes():
-            with suppress(psutil.NoSuchProcess):
-                descendants += psutil.Process(process.pid).children(recursive=True)
+    started = descendants(cluster.list_all_nodes())
     cluster.shutdown()
-    for descendant in descendants:
-        with suppress(psutil.NoSuchProcess):
-            descendant.kill()
+    end_all(started)
 
 
 def actor_processes(state: GlobalState, kind: str) -> list[int]:

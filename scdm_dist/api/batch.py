@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from scdm_dist.api.session import uses_ray, workspace
+from scdm_dist.api.session import left_open, uses_ray, workspace
 from scdm_dist.attribution.jobs.resume import check_free, saved_blocks
 from scdm_dist.execution.events import Listener
 from scdm_dist.execution.workspace import Workspace
@@ -52,7 +52,7 @@ class Batch:
 
         `small` work stays in this process unless workers, an address or a GPU were asked for.
         """
-        workers = 0 if small and not (self.workers or self.address or self.device == "cuda") else self.workers
+        workers = 0 if small and left_open(self.workers, self.address, self.device) else self.workers
         device = self.device or (None if uses_ray(workers, self.address, None) else home)
         with ExitStack() as stack:
             folder = stack.enter_context(saved_blocks(self.out, identity))

@@ -78,9 +78,14 @@ def fit(
         raise InputError("resume and report need out, the run's folder.")
     panel, preparation, timings = _prepare(data, chosen)
 
-    from scdm_dist.api.session import uses_ray, workspace  # after the data's checks, since torch loads slowly
+    # After the data's checks, since torch loads slowly.
+    from scdm_dist.api.session import left_open, uses_ray, workspace
 
-    if uses_ray(workers, address, device) and not (workers or address) and _is_small(panel, chosen, device):
+    if (
+        uses_ray(workers, address, device)
+        and left_open(workers, address, device)
+        and _is_small(panel, chosen)
+    ):
         workers, device = 0, "cpu"
     estimate = check_size(panel, chosen, 0 if address else workers or 0)
     digests = {"data": preparation.digest, "prior knowledge": _digest_of_constraints(panel)}
@@ -123,11 +128,10 @@ def _prepare(data: Any, config: Config) -> tuple[Panel, Preparation, dict[str, f
     return panel, preparation, timings | {"prepare": time.perf_counter() - started}
 
 
-def _is_small(panel: Panel, config: Config, device: str | None) -> bool:
+def _is_small(panel: Panel, config: Config) -> bool:
     """Whether one core is done with the fit in about the time that workers take to start."""
     return (
-        device != "cuda"
-        and config.preset == "screened"
+        config.preset == "screened"
         and not config.steps
         and panel.variables <= SMALL_VARIABLES
         and panel.values.size * (config.lag or LONG_LAG) <= SMALL_LAGGED_VALUES

@@ -35,6 +35,11 @@ def uses_ray(workers: int | None, address: str | None, device: str | None) -> bo
     return workers is None and several_gpus and find_spec("ray") is not None
 
 
+def left_open(workers: int | None, address: str | None, device: str | None) -> bool:
+    """Whether small work may stay in this process: no workers, cluster or GPU were asked for."""
+    return not (workers or address or device == "cuda")
+
+
 @contextmanager
 def workspace(
     workers: int | None = None,

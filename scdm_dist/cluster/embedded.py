@@ -7,7 +7,7 @@ import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import FrameType
@@ -89,21 +89,29 @@ def embedded_ray(cpus: int, gpus: int) -> Iterator[None]:
             _system_config=dict(SYSTEM_CONFIG),
         )
         started: list[psutil.Process] = []
-        stack.callback(_end, started)
+        stack.callback(end_all, started)
         try:
             stack.enter_context(session)
         except Exception as error:
             raise RunError(f"Ray did not start: {error} With 0 workers, it is not needed.") from error
-        (raylet,) = worker.global_worker.node.all_processes[ray_constants.PROCESS_TYPE_RAYLET]
+        own_node = worker.global_worker.node
         try:
             yield
         finally:
+            started += descendants([own_node])
+
+
+def descendants(nodes: Iterable[node.Node]) -> list[psutil.Process]:
+    """What a node's own processes started. Ray can leave these behind: a hung worker, or a fork server."""
+    found = []
+    for each in nodes:
+        for _, process in each.live_processes():
             with suppress(psutil.NoSuchProcess):
-                started += psutil.Process(raylet.process.pid).children(recursive=True)
+                found += psutil.Process(process.pid).children(recursive=True)
+    return found
 
 
-def _end(processes: list[psutil.Process]) -> None:
-    """A worker that hangs on its way out would outlive its node, and keep its memory and GPU."""
+def end_all(processes: list[psutil.Process]) -> None:
     for process in processes:
         with suppress(psutil.NoSuchProcess):
             process.kill()

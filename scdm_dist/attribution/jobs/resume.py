@@ -34,9 +34,11 @@ def saved_blocks(out: Path | None, identity: Callable[[], Iterable[Any]]) -> Ite
     folder = _folder(out)
     stamp, digest = folder / "identity", _digest(identity())
     expected = f"{FORMAT_VERSION}:{digest}"
-    if stamp.exists():
-        _upgrade(stamp, digest)
-    if folder.exists() and any(folder.iterdir()) and not (stamp.exists() and stamp.read_text() == expected):
+    stored = stamp.read_text() if stamp.exists() else None
+    # Format 1 held the digest alone. That of a run's forecaster has changed, so such work is redone.
+    if stored is not None and stored != digest and ":" not in stored:
+        shutil.rmtree(folder)
+    if folder.exists() and any(folder.iterdir()) and stored not in (digest, expected):
         raise InputError(
             f"{folder} was started with another model, data or settings. Remove it to start again."
         )
@@ -55,15 +57,6 @@ def saved_blocks(out: Path | None, identity: Callable[[], Iterable[Any]]) -> Ite
 
 def _folder(out: Path) -> Path:
     return out.with_name(f"{out.name}.partial")
-
-
-def _upgrade(stamp: Path, digest: str) -> None:
-    """Format 1 held the digest alone. That of a run's forecaster has changed, so such work is redone."""
-    stored = stamp.read_text()
-    if stored == digest:
-        stamp.write_text(f"{FORMAT_VERSION}:{digest}")
-    elif ":" not in stored:
-        shutil.rmtree(stamp.parent)
 
 
 def _digest(parts: Iterable[Any]) -> str:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from scdm_dist.discovery.screened.columns.conditioning import restore
 from scdm_dist.discovery.screened.columns.design import Design
-from scdm_dist.discovery.screened.columns.shapes import SHAPES
+from scdm_dist.discovery.screened.columns.shapes import CHANGE
 from scdm_dist.discovery.screened.folds import Folds
 from scdm_dist.discovery.screened.network import FOLDS, fold_slices, head
 from scdm_dist.discovery.screened.selection.screen import Regression, Screen
@@ -131,7 +131,7 @@ def _describe(design: Design, parents: Tensor, uses: Tensor, regression: Regress
     # A smooth source acts through its change, which weighs two lags alike. The earlier one counts.
     lag = (by_lag >= 0.6 * by_lag.amax(2, keepdim=True)).to(torch.uint8).argmax(2)
     strongest = by_lag.gather(2, lag[..., None])[..., 0]
-    change = design.unit_root[parents][..., None] & (taps.shape(first) == SHAPES - 1)
+    change = design.unit_root[parents][..., None] & (taps.shape(first) == CHANGE)
     straight = uses & (delay == lag[..., None]) & ((taps.shape(first) == 0) | change) & (second == taps.one)
     slope = (regression.fit.coefficients[:, None, -count:].sign() * energy * straight).sum(2)
     return {

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from scdm_dist.discovery.screened.columns.shapes import SHAPES
+from scdm_dist.discovery.screened.columns.shapes import CHANGE, SHAPES
 from scdm_dist.discovery.screened.regression import JITTER, steady
 from scdm_dist.discovery.screened.selection.sums import Sums
 from scdm_dist.tensors import leading
@@ -102,7 +102,7 @@ def _unevenness(sums: Sums, unit_root: Tensor, both_jump: Tensor) -> Tensor:
     allowed = lengths.new_tensor(UNEVENNESS_ALLOWED)[:, None]
     unevenness = (sums.spread / allowed).amax(1).view_as(lengths) / lengths
     # Two levels of a source with a unit root can form its change, wild rows and all.
-    levels, changes = unevenness[..., ::SHAPES], unevenness[..., SHAPES - 1 :: SHAPES]
+    levels, changes = unevenness[..., ::SHAPES], unevenness[..., CHANGE::SHAPES]
     levels.copy_(levels.maximum(changes * unit_root[..., None] / 2))
     # The difference of two jumpy levels can single out the target's few jumps by chance.
     levels.masked_fill_(both_jump[..., None], torch.inf)

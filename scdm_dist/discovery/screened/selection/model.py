@@ -25,6 +25,13 @@ class Slots(NamedTuple):
     pattern: Tensor
     """-1 where the slot is only a candidate."""
 
+    def filled(self, additive: int) -> int:
+        """How many slots any target uses: the `additive` ones, then its products."""
+        return additive + int((self.sources[:, additive:] >= 0).sum(1).max())
+
+    def take(self, targets: slice | Tensor) -> "Slots":
+        return Slots(*(part[targets] for part in self))
+
     def terms(self, taps: Taps, patterns: Patterns) -> Tensor:
         """[target, term, 2]: the columns in each model, padded with zero terms."""
         index, real = leading(patterns.masks[self.pattern].flatten(1))

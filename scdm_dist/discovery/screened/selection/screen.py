@@ -78,18 +78,14 @@ class Screen:
             self._common = common_weights, source_grams(design, common_weights)
         assert model.innovations is not None
         terms = model.slots_of(targets).terms(self.taps, self.patterns)
-        products = int((slots.sources[:, additive:] >= 0).sum(1).max())
-        size = SHAPES * additive + self.taps.width * (products + 3)
-
-        def columns(some: slice | Tensor) -> SlotColumns:
-            return SlotColumns(design, slots.sources[some], slots.partners[some], additive)
-
+        size = SHAPES * additive + self.taps.width * (slots.filled(additive) - additive + 3)
         parts = []
         for tile in design.tiles(len(targets), size):
             response, fixed, weights = self._given(model, targets[tile], terms[tile])
             given = torch.cat((*fixed, response[:, None]), 1)
             innovations = design.rows_of(model.innovations, targets[tile])
-            parts.append(columns(tile).sums(given, weights, innovations, *self._common))
+            columns = SlotColumns(design, slots.take(tile), additive)
+            parts.append(columns.sums(given, weights, innovations, *self._common))
         sums = Sums(*map(torch.cat, zip(*parts, strict=True)))
 
         def gram_rows(some: Tensor, marked: Tensor) -> Tensor:
@@ -97,9 +93,9 @@ class Screen:
             for tile in design.tiles(len(some), size):
                 at = some[tile]
                 index, real = leading(marked[tile])
-                terms = Slots(*(part[at] for part in slots)).terms_at(self.taps, index)
-                probes = design.term_columns(terms).mul_(sums.weights[at, None])
-                rows.append(columns(at).crossed(probes)[real])
+                theirs = slots.take(at)
+                probes = design.term_columns(theirs.terms_at(self.taps, index)).mul_(sums.weights[at, None])
+                rows.append(SlotColumns(design, theirs, additive).crossed(probes)[real])
             return torch.cat(rows)
 
         rows = (sums.weights > 0).sum(1) + 1 - sums.given.shape[1]
@@ -135,7 +131,7 @@ class Screen:
         """Nominate candidates for each target and search among them."""
         slots, log_odds = self.nominator.nominate(model, targets, breadth)
         additive, width = breadth.sources + 1, slots.sources.shape[1]
-        filled = additive + int((slots.sources[:, additive:] >= 0).sum(1).max())
+        filled = slots.filled(additive)
         explained = log_odds.new_zeros(len(targets), width, self.patterns.count)
         rows = log_odds.new_empty(len(targets))
         for tile in self.design.tiles(len(targets), 4 + 6 * filled * self.taps.width**2 // self.design.rows):

@@ -8,6 +8,7 @@ from torch import Tensor
 from scdm_dist.discovery.screened.columns.design import Design
 from scdm_dist.discovery.screened.columns.shapes import SHAPES
 from scdm_dist.discovery.screened.regression import slopes, unexplained
+from scdm_dist.discovery.screened.selection.model import Slots
 from scdm_dist.tensors import cross_products, leading
 
 
@@ -47,11 +48,12 @@ class SlotColumns:
     A source's lags are never written out. The few rows that they are multiplied with are shifted instead.
     """
 
-    def __init__(self, design: Design, sources: Tensor, partners: Tensor, additive: int) -> None:
+    def __init__(self, design: Design, slots: Slots, additive: int) -> None:
+        sources, partners, _ = slots
         self.taps, self.slots = design.taps, sources.shape[1]
         self.sources = sources[:, :additive]
         self.series = design.series(self.sources).flatten(1, 2)
-        filled = slice(additive, additive + int((sources[:, additive:] >= 0).sum(1).max()))
+        filled = slice(additive, slots.filled(additive))
         self.products = design.columns(self.taps.of_sources(sources[:, filled]))
         self.products *= design.columns(partners[:, filled])[:, :, None]
 
