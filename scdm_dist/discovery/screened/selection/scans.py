@@ -16,7 +16,7 @@ from scdm_dist.discovery.screened.selection.coarse import (
     coarse_products,
     coarsened,
 )
-from scdm_dist.tensors import cross_products, on_device
+from scdm_dist.tensors import on_device
 
 BANK_VALUES = 2**29
 """Past this many values a scan reads evenly spaced rows, but never fewer than `FEWEST_ROWS`."""
@@ -61,7 +61,8 @@ class Scanner:
         bank, tile = self._bank(self.width)
         for sources, part in zip(self.variables.split(tile), bank.split(tile), strict=True):
             columns = self._centred(self.design.taps.of_sources(sources))
-            factor = torch.linalg.cholesky(steady(cross_products(columns, columns)))
+            # The lags of a step-like series are too alike for products in float32.
+            factor = torch.linalg.cholesky(steady(columns.double() @ columns.double().mT))
             part.copy_(coarsened(torch.linalg.inv(factor).float() @ columns, self.dtype))
         return bank
 
