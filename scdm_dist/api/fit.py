@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from scdm_dist.api.progress import say
 from scdm_dist.config import Config
 from scdm_dist.config.build import ConfigSource, build_config
+from scdm_dist.data.dataset import Dataset
 from scdm_dist.data.limits import check_size
-from scdm_dist.data.panel import Panel
 from scdm_dist.data.preparation import Preparation
 from scdm_dist.data.preparation.fit import prepare
 from scdm_dist.data.read import read
@@ -76,7 +76,7 @@ def fit(
         folders.check_free(folder, resume)
     elif resume or report:
         raise InputError("resume and report need out, the run's folder.")
-    panel, preparation, timings = _prepare(data, chosen)
+    dataset, preparation, timings = _prepare(data, chosen)
 
     # After the data's checks, since torch loads slowly.
     from scdm_dist.api.session import left_open, uses_ray, workspace
@@ -84,11 +84,11 @@ def fit(
     if (
         uses_ray(workers, address, device)
         and left_open(workers, address, device)
-        and _is_small(panel, chosen)
+        and _is_small(dataset, chosen)
     ):
         workers, device = 0, "cpu"
-    estimate = check_size(panel, chosen, 0 if address else workers or 0)
-    digests = {"data": preparation.digest, "prior knowledge": _digest_of_constraints(panel)}
+    estimate = check_size(dataset, chosen, 0 if address else workers or 0)
+    digests = {"data": preparation.digest, "prior knowledge": _digest_of_constraints(dataset)}
     with ExitStack() as stack:
         if folder:
             stack.enter_context(folders.fitting(folder, chosen.model_dump(mode="json"), digests, resume))
@@ -101,7 +101,7 @@ def fit(
             checkpoints = folder and folder / folders.CHECKPOINTS
             hearing: Sequence[Listener] = [*listeners, tracker] if tracker else listeners
             with workspace(workers, address, device, progress, checkpoints, hearing, trains=True) as space:
-                findings = load_preset(chosen.preset).discover(panel, chosen, space)
+                findings = load_preset(chosen.preset).discover(dataset, chosen, space)
             run = Run(chosen, preparation, findings, timings | space.timings, peak_memory(), folder)
             if folder:
                 storage.write(run, folder, digests)
@@ -116,32 +116,32 @@ def fit(
     return run
 
 
-def _prepare(data: Any, config: Config) -> tuple[Panel, Preparation, dict[str, float]]:
+def _prepare(data: Any, config: Config) -> tuple[Dataset, Preparation, dict[str, float]]:
     started = time.perf_counter()
     series = read(data, config)
     timings = {"read": time.perf_counter() - started}
     preset = load_preset(config.preset)
     started = time.perf_counter()
-    panel, preparation = prepare(series, config, preset.TRAIN_SHARE)
+    dataset, preparation = prepare(series, config, preset.TRAIN_SHARE)
     if hasattr(preset, "check"):
-        preset.check(panel, config)
-    return panel, preparation, timings | {"prepare": time.perf_counter() - started}
+        preset.check(dataset, config)
+    return dataset, preparation, timings | {"prepare": time.perf_counter() - started}
 
 
-def _is_small(panel: Panel, config: Config) -> bool:
+def _is_small(dataset: Dataset, config: Config) -> bool:
     """Whether one core is done with the fit in about the time that workers take to start."""
     return (
         config.preset == "screened"
         and not config.steps
-        and panel.variables <= SMALL_VARIABLES
-        and panel.values.size * (config.lag or LONG_LAG) <= SMALL_LAGGED_VALUES
+        and dataset.variables <= SMALL_VARIABLES
+        and dataset.values.size * (config.lag or LONG_LAG) <= SMALL_LAGGED_VALUES
     )
 
 
-def _digest_of_constraints(panel: Panel) -> str:
+def _digest_of_constraints(dataset: Dataset) -> str:
     """Settings may name files of allowed edges or coordinates, and a file can change under its name."""
     digest = hashlib.sha256()
-    for array in (panel.allowed, panel.forbidden):
+    for array in (dataset.allowed, dataset.forbidden):
         digest.update(b"|" if array is None else array.tobytes())
     return digest.hexdigest()
 

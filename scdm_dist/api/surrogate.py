@@ -121,8 +121,8 @@ def _regression(data: Any, graph: Any, lag: int | None) -> Regression:
     names = series.names if series.named else None
     if not terms.edges.lag.any():
         return Regression(series.values, series.bounds, terms, names)
-    panel, preparation = prepare(series, build_config(lag=int(terms.edges.lag.max()), duplicates=False))
-    return _prepared(panel.values, panel.bounds, terms, preparation)._replace(names=names)
+    dataset, preparation = prepare(series, build_config(lag=int(terms.edges.lag.max()), duplicates=False))
+    return _prepared(dataset.values, dataset.bounds, terms, preparation)._replace(names=names)
 
 
 def _is_bare_matrix(graph: Any) -> bool:

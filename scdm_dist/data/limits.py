@@ -7,7 +7,7 @@ import numpy as np
 import psutil
 
 from scdm_dist.config import Config
-from scdm_dist.data.panel import Panel
+from scdm_dist.data.dataset import Dataset
 from scdm_dist.data.series import Series
 from scdm_dist.data.wording import count, listing
 from scdm_dist.errors import InputError
@@ -82,19 +82,19 @@ def _on_its_side(values: np.ndarray) -> bool:
     return bool(across > 0.3 and abs(down) < 0.1 and unlike_columns < unlike_rows)
 
 
-def estimate_memory(panel: Panel, config: Config, workers: int = 0) -> int:
-    """Bytes that a fit needs on one machine, beyond the panel itself."""
+def estimate_memory(dataset: Dataset, config: Config, workers: int = 0) -> int:
+    """Bytes that a fit needs on one machine, beyond the dataset itself."""
     if config.preset == "paper":
-        work = 6 * 4 * panel.variables**2 * config.gates_per_edge + 2 * panel.values.nbytes
+        work = 6 * 4 * dataset.variables**2 * config.gates_per_edge + 2 * dataset.values.nbytes
     else:
-        work = 12 * panel.values.nbytes
+        work = 12 * dataset.values.nbytes
     return int(work + max(workers, 1) * _PROCESS_BYTES)
 
 
-def check_size(panel: Panel, config: Config, workers: int = 0) -> str:
+def check_size(dataset: Dataset, config: Config, workers: int = 0) -> str:
     """The memory estimate as a line for the summary, or a refusal. `workers` are those on this machine."""
-    needed = estimate_memory(panel, config, workers)
-    job = f"Preset {config.preset} on {len(panel.values):,} rows of {panel.variables:,} variables"
+    needed = estimate_memory(dataset, config, workers)
+    job = f"Preset {config.preset} on {len(dataset.values):,} rows of {dataset.variables:,} variables"
     other = "use preset screened" if config.preset == "paper" else "set resample"
     check_memory(
         needed, job, f"Fit fewer variables or rows, {other}, or use fewer workers or a larger machine."

@@ -116,7 +116,7 @@ class Priors:
         return np.stack([self._names.get_indexer(edges[end]) for end in ("source", "target")], axis=1)
 
     def roles(self, live: np.ndarray, original: np.ndarray, notes: list[str]) -> dict[str, Any]:
-        """The `Panel` fields that say which edges are sought. A copy passes its role to its original."""
+        """The `Dataset` fields that say which edges are sought. A copy passes its role to its original."""
         usable = np.flatnonzero(live & (original == np.arange(len(live))))
         covariates = np.intersect1d(original[self.covariates], usable)
         sources = np.setdiff1d(usable, covariates)

@@ -28,7 +28,7 @@ class Findings:
     target_facts: Arrays
     """[target] each, NaN if not fitted.
 
-    `noise` (held-out RMSE in `Panel` units); `gain` (share of own-history error removed on held-out rows).
+    `noise` (held-out RMSE in `Dataset` units); `gain` (share of own-history error removed on held-out rows).
     """
     model: Arrays
     """All that the preset's `forecaster(model)` needs."""

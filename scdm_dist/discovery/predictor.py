@@ -32,7 +32,7 @@ class Predictor(Protocol):
 
 
 class Forecaster(torch.nn.Module):
-    """A differentiable one-step forecast, [batch, window, variable] -> [batch, variable], in `Panel` units.
+    """A differentiable one-step forecast, [batch, window, variable] -> [batch, variable], in `Dataset` units.
 
     The last step of the window is the latest. NaN in it means missing.
     """

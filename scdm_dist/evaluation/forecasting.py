@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from scdm_dist.config.paper import VALIDATION_END
-from scdm_dist.data.panel import row_positions
+from scdm_dist.data.dataset import row_positions
 from scdm_dist.errors import InputError
 from scdm_dist.evaluation.controls import Parents
 

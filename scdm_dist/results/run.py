@@ -14,8 +14,8 @@ import pandas as pd
 
 from scdm_dist.config import Config
 from scdm_dist.config.training import Readout
+from scdm_dist.data.dataset import row_positions
 from scdm_dist.data.limits import check_memory
-from scdm_dist.data.panel import row_positions
 from scdm_dist.data.preparation import Preparation
 from scdm_dist.discovery.findings import Findings
 from scdm_dist.errors import InputError

@@ -62,7 +62,7 @@ def said(preparation):
     return " ".join(preparation.summary)
 
 
-def distance(panel, frame):
-    """Largest root-mean-square difference of a panel's column from the standardised frame's."""
+def distance(dataset, frame):
+    """Largest root-mean-square difference of a dataset's column from the standardised frame's."""
     expected = ((frame - frame.mean()) / frame.std(ddof=0)).to_numpy()
-    return np.sqrt(np.nanmean((panel.values - expected) ** 2, axis=0)).max()
+    return np.sqrt(np.nanmean((dataset.values - expected) ** 2, axis=0)).max()

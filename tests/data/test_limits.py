@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from scdm_dist.config import Config
+from scdm_dist.data.dataset import Dataset
 from scdm_dist.data.limits import check_size, estimate_memory
-from scdm_dist.data.panel import Panel
 from scdm_dist.errors import InputError
 from tests.data.systems import autoregressions, chain, prepared
 
@@ -45,13 +45,13 @@ def test_wide_data_is_welcome(values):
 
 def test_a_job_that_cannot_fit_is_refused_before_it_starts():
     variables = np.arange(200_000)
-    panel = Panel(np.broadcast_to(np.float32(0), (30, 200_000)), np.array([0, 30]), variables, variables)
-    assert "1.4 GB" in check_size(panel, Config())
+    dataset = Dataset(np.broadcast_to(np.float32(0), (30, 200_000)), np.array([0, 30]), variables, variables)
+    assert "1.4 GB" in check_size(dataset, Config())
     with pytest.raises(InputError, match="use preset screened"):
-        check_size(panel, Config(preset="paper"), workers=100_000)
+        check_size(dataset, Config(preset="paper"), workers=100_000)
 
 
 def test_every_gate_of_an_edge_counts_towards_memory():
-    panel = Panel(np.zeros((30, 5000), np.float32), np.array([0, 30]), np.arange(5000), np.arange(5000))
-    one, four = (estimate_memory(panel, Config(preset="paper", gates_per_edge=gates)) for gates in (1, 4))
+    dataset = Dataset(np.zeros((30, 5000), np.float32), np.array([0, 30]), np.arange(5000), np.arange(5000))
+    one, four = (estimate_memory(dataset, Config(preset="paper", gates_per_edge=gates)) for gates in (1, 4))
     assert four - one == 3 * 24 * 5000**2

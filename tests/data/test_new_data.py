@@ -23,11 +23,11 @@ SUBJECTS = [(chain(200, seed) + 10 * seed) * 2**seed for seed in range(5)]
     ],
 )
 def test_a_saved_preparation_repeats_itself_and_can_be_undone(tmp_path, data, share):
-    panel, fitted = prepared(data, share)
+    dataset, fitted = prepared(data, share)
     fitted.save(tmp_path)
     loaded = Preparation.load(tmp_path)
     aligned = loaded.apply(data)
-    np.testing.assert_allclose(aligned.values, panel.values, atol=1e-3)
+    np.testing.assert_allclose(aligned.values, dataset.values, atol=1e-3)
     np.testing.assert_allclose(
         aligned.restore(aligned.values), pd.concat(data) if isinstance(data, list) else data, atol=1e-3
     )
@@ -63,14 +63,14 @@ def test_a_new_subject_is_levelled_by_its_own_past_only():
 
 def test_a_known_subject_keeps_its_level():
     table = pd.concat([part.assign(subject=f"s{i}") for i, part in enumerate(SUBJECTS)], ignore_index=True)
-    panel, preparation = prepared(table)
-    np.testing.assert_allclose(preparation.apply(table[650:700]).values, panel.values[650:700], atol=1e-3)
+    dataset, preparation = prepared(table)
+    np.testing.assert_allclose(preparation.apply(table[650:700]).values, dataset.values[650:700], atol=1e-3)
 
 
 def test_columns_match_by_name_and_absent_ones_are_listed():
-    panel, preparation = prepared(BASE)
+    dataset, preparation = prepared(BASE)
     np.testing.assert_allclose(
-        preparation.apply(BASE.iloc[:, ::-1].assign(more=1.0)).values, panel.values, atol=1e-5
+        preparation.apply(BASE.iloc[:, ::-1].assign(more=1.0)).values, dataset.values, atol=1e-5
     )
     with pytest.raises(InputError, match="lacks x1, x3"):
         preparation.apply(BASE[["x0", "x2", "x4"]])
@@ -101,5 +101,5 @@ def test_the_digest_follows_values_names_and_times():
 
 def test_subjects_that_start_blank_are_not_taken_for_each_other():
     subjects = [subject.shift(10) for subject in SUBJECTS]
-    panel, preparation = prepared(subjects)
-    np.testing.assert_allclose(preparation.apply(subjects).values, panel.values, atol=1e-3)
+    dataset, preparation = prepared(subjects)
+    np.testing.assert_allclose(preparation.apply(subjects).values, dataset.values, atol=1e-3)

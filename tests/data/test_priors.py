@@ -16,10 +16,10 @@ PLACES = pd.DataFrame(
 
 
 def sought(data=BASE, **settings):
-    panel, preparation = prepared(data, **settings)
-    target, source = np.nonzero(panel.permitted(panel.targets))
+    dataset, preparation = prepared(data, **settings)
+    target, source = np.nonzero(dataset.permitted(dataset.targets))
     return {
-        (preparation.names[s], preparation.names[panel.targets[t]])
+        (preparation.names[s], preparation.names[dataset.targets[t]])
         for s, t in zip(source, target, strict=True)
     }
 

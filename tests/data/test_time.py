@@ -16,17 +16,17 @@ LOCAL = stamped(chain(5500), "2023-03-20", zone="Europe/Berlin")
 def test_neighbouring_rows_are_always_one_step_apart(moves):
     hours = np.cumsum([1] * 40 + moves)
     table = chain(len(hours)).set_axis(pd.Timestamp("2020-01-01") + pd.to_timedelta(hours, unit="h"))
-    panel, preparation = prepared(table)
+    dataset, preparation = prepared(table)
     aligned = preparation.apply(table)
-    inside = np.delete(np.diff(aligned.index), panel.bounds[1:-1] - 1)
+    inside = np.delete(np.diff(aligned.index), dataset.bounds[1:-1] - 1)
     assert (inside == pd.Timedelta("1h")).all()
-    assert list(aligned.index[~np.isnan(panel.values[:, 0])]) == list(table.index)
-    assert len(panel.values) <= 3 * len(table)
+    assert list(aligned.index[~np.isnan(dataset.values[:, 0])]) == list(table.index)
+    assert len(dataset.values) <= 3 * len(table)
 
 
 def test_shuffled_and_repeated_rows_change_nothing():
-    panel, preparation = prepared(pd.concat([HOURLY, HOURLY[7:8]]).sample(frac=1, random_state=0))
-    np.testing.assert_array_equal(panel.values, prepared(HOURLY)[0].values)
+    dataset, preparation = prepared(pd.concat([HOURLY, HOURLY[7:8]]).sample(frac=1, random_state=0))
+    np.testing.assert_array_equal(dataset.values, prepared(HOURLY)[0].values)
     assert "Sorted" in said(preparation)
     assert "1 repeated row" in said(preparation)
 
@@ -41,15 +41,15 @@ def test_two_values_for_one_time_are_refused(change):
 @pytest.mark.parametrize("zone", ["Europe/Berlin", "America/New_York"])
 def test_local_time_runs_through_both_clock_changes(spelling, zone):
     table = stamped(chain(6000), "2023-03-05", zone=zone)
-    panel, _ = prepared(table.set_axis(table.index.strftime(spelling)))
-    assert panel.bounds.tolist() == [0, 6000]
-    assert distance(panel, table) < 1e-5
+    dataset, _ = prepared(table.set_axis(table.index.strftime(spelling)))
+    assert dataset.bounds.tolist() == [0, 6000]
+    assert distance(dataset, table) < 1e-5
 
 
 def test_a_repeated_hour_in_shuffled_rows_is_a_gap():
-    panel, preparation = prepared(LOCAL.tz_localize(None).sample(frac=1, random_state=0))
-    assert np.isnan(panel.values[:, 0]).sum() == 2
-    assert distance(panel, LOCAL) < 0.01
+    dataset, preparation = prepared(LOCAL.tz_localize(None).sample(frac=1, random_state=0))
+    assert np.isnan(dataset.values[:, 0]).sum() == 2
+    assert distance(dataset, LOCAL) < 0.01
     assert "clock change" in said(preparation)
 
 
@@ -68,19 +68,19 @@ def test_a_repeated_hour_in_shuffled_rows_is_a_gap():
 def test_calendar_steps_are_even(step, words):
     table = stamped(chain(200), "1990-01-01", step, "Europe/Berlin")
     table = table.drop(table.index[50])
-    panel, preparation = prepared(table)
-    assert np.flatnonzero(np.isnan(panel.values[:, 0])).tolist() == [50]
+    dataset, preparation = prepared(table)
+    assert np.flatnonzero(np.isnan(dataset.values[:, 0])).tolist() == [50]
     assert f"200 time steps of {words}" in said(preparation)
 
 
 @pytest.mark.parametrize("drifting", [False, True])
 def test_jitter_loses_no_row(drifting):
     jitter = np.random.default_rng(0).uniform(-900, 900, 400)
-    panel, preparation = prepared(
+    dataset, preparation = prepared(
         HOURLY.set_axis(HOURLY.index + pd.to_timedelta(jitter.cumsum() if drifting else jitter, unit="s"))
     )
     assert preparation.step == pd.Timedelta("1h")
-    assert distance(panel, HOURLY) < 1e-5
+    assert distance(dataset, HOURLY) < 1e-5
 
 
 def test_a_slow_loop_with_stamps_in_whole_seconds_has_no_gaps():
@@ -90,23 +90,23 @@ def test_a_slow_loop_with_stamps_in_whole_seconds_has_no_gaps():
 
 def test_a_stretch_at_a_faster_rate_is_thinned_to_the_usual_step():
     minutes = np.cumsum([1] * 100 + [5] * 300) + 4
-    panel, preparation = prepared(chain(400).set_axis(pd.to_datetime(minutes, unit="m")))
+    dataset, preparation = prepared(chain(400).set_axis(pd.to_datetime(minutes, unit="m")))
     assert preparation.step == pd.Timedelta("5min")
-    assert not np.isnan(panel.values).any()
+    assert not np.isnan(dataset.values).any()
     assert "between steps" in said(preparation)
 
 
 def test_random_arrivals_do_not_swell_the_grid():
     seconds = np.random.default_rng(0).exponential(60, 400).cumsum()
-    panel, preparation = prepared(chain(400).set_axis(pd.to_datetime(seconds, unit="s")))
-    assert 300 < len(panel.values) < 1200
+    dataset, preparation = prepared(chain(400).set_axis(pd.to_datetime(seconds, unit="s")))
+    assert 300 < len(dataset.values) < 1200
     assert "uneven" in said(preparation)
 
 
 def test_resampling_averages():
     table = HOURLY.drop(HOURLY.index[40:50])
-    panel, preparation = prepared(table, resample="4h")
-    assert distance(panel, table.resample("4h").mean()) < 1e-5
+    dataset, preparation = prepared(table, resample="4h")
+    assert distance(dataset, table.resample("4h").mean()) < 1e-5
     assert preparation.step == pd.Timedelta("4h")
     assert list(preparation.apply(table).index) == list(table.resample("4h").mean().index)
 

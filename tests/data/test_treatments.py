@@ -37,22 +37,22 @@ TIME = np.arange(1000)[:, None]
     ],
 )
 def test_cycles_and_trends_are_removed(dress, added, words):
-    panel, preparation = prepared(dress(BASE + added))
-    assert distance(panel, BASE) < 0.2
+    dataset, preparation = prepared(dress(BASE + added))
+    assert distance(dataset, BASE) < 0.2
     assert words in said(preparation)
 
 
 def test_only_the_series_that_have_a_cycle_lose_it():
-    panel, preparation = prepared(stamped(BASE + wave() * [1, 1, 0, 0, 0]))
+    dataset, preparation = prepared(stamped(BASE + wave() * [1, 1, 0, 0, 0]))
     assert "daily cycle, in x0, x1." in said(preparation)
-    np.testing.assert_allclose(panel.values[:, 2:], prepared(BASE)[0].values[:, 2:], atol=1e-4)
+    np.testing.assert_allclose(dataset.values[:, 2:], prepared(BASE)[0].values[:, 2:], atol=1e-4)
 
 
 def test_weekends_are_a_weekly_cycle():
     table = stamped(chain(2000))
     busy = np.outer(table.index.day_of_week < 5, np.ones(5)) * wave(2000)
-    panel, preparation = prepared(table + busy)
-    assert distance(panel, table) < 0.4  # fitting 168 hours on 12 weeks itself leaves 0.3
+    dataset, preparation = prepared(table + busy)
+    assert distance(dataset, table) < 0.4  # fitting 168 hours on 12 weeks itself leaves 0.3
     assert "weekly" in said(preparation)
 
 
@@ -71,8 +71,8 @@ def test_a_cycle_seen_only_in_office_hours():
 
 def test_sequences_without_dates_may_start_anywhere_in_the_cycle():
     parts = [chain(300, seed) for seed in range(4)]
-    panel, _ = prepared([part + wave(400)[7 * i :][:300] for i, part in enumerate(parts)])
-    assert distance(panel, pd.concat(parts)) < 0.2
+    dataset, _ = prepared([part + wave(400)[7 * i :][:300] for i, part in enumerate(parts)])
+    assert distance(dataset, pd.concat(parts)) < 0.2
 
 
 RHYTHM = 2 * np.cos(2 * np.pi / 24)
@@ -97,15 +97,15 @@ def test_simulated_systems_are_left_alone(name):
 @pytest.mark.parametrize(("subjects", "length"), [(20, 50), (3, 400), (60, 12)])
 def test_offsets_of_subjects_are_removed(size, subjects, length):
     random = np.random.default_rng(0)
-    panel, _ = prepared(
+    dataset, _ = prepared(
         random.normal(size=(subjects, length, 5)) + size * random.normal(size=(subjects, 1, 5))
     )
-    assert np.abs(panel.values.reshape(subjects, length, 5).mean(axis=1)).max() < 1e-3
+    assert np.abs(dataset.values.reshape(subjects, length, 5).mean(axis=1)).max() < 1e-3
 
 
 def test_scales_of_subjects_are_removed():
-    panel, preparation = prepared([chain(200, seed) * 3**seed for seed in range(4)])
-    np.testing.assert_allclose(panel.values.reshape(4, 200, 5).std(axis=1), 1, atol=0.01)
+    dataset, preparation = prepared([chain(200, seed) * 3**seed for seed in range(4)])
+    np.testing.assert_allclose(dataset.values.reshape(4, 200, 5).std(axis=1), 1, atol=0.01)
     assert "scale" in said(preparation)
 
 
@@ -122,8 +122,8 @@ def test_trajectories_from_different_states_keep_their_levels(start):
     "table", [BASE + 100, BASE - 100, BASE, BASE + 3, (BASE * 10 + 300).round(), BASE + 100 + wave()]
 )
 def test_zeros_that_are_outages_are_missing(table):
-    panel, preparation = prepared(with_outages(table, 0))
-    np.testing.assert_array_equal(np.isnan(panel.values), with_outages(table, np.nan).isna())
+    dataset, preparation = prepared(with_outages(table, 0))
+    np.testing.assert_array_equal(np.isnan(dataset.values), with_outages(table, np.nan).isna())
     assert "outages, and so missing: 200 values" in said(preparation)
 
 
@@ -148,9 +148,9 @@ def test_real_zeros_stay(make):
 @pytest.mark.parametrize("copy", [10 * BASE.x0, (32 - 18 * BASE.x0).round(1), with_holes(BASE).x0])
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_linear_copy_leaves_the_same_original_in_any_order(copy, order):
-    panel, preparation = prepared(BASE.assign(copy=copy).iloc[:, ::order])
+    dataset, preparation = prepared(BASE.assign(copy=copy).iloc[:, ::order])
     assert preparation.twins == [["x0", "copy"]]
-    assert {preparation.names[i] for i in panel.sources} == set(BASE)
+    assert {preparation.names[i] for i in dataset.sources} == set(BASE)
 
 
 def test_copies_are_found_among_thousands():
@@ -169,10 +169,10 @@ def test_close_relatives_are_not_copies():
 
 def test_columns_with_nothing_to_learn_from_stay_isolated():
     table = stamped(BASE.assign(flat=0.1, blank=np.nan, hour=TIME % 24, remark="fine"))
-    panel, preparation = prepared(table)
+    dataset, preparation = prepared(table)
     assert preparation.names[5:] == ("flat", "blank", "hour")
-    assert panel.sources.tolist() == panel.targets.tolist() == [0, 1, 2, 3, 4]
-    assert not panel.values[:, 5:].any()
+    assert dataset.sources.tolist() == dataset.targets.tolist() == [0, 1, 2, 3, 4]
+    assert not dataset.values[:, 5:].any()
     assert all(name in said(preparation) for name in ("flat", "blank", "hour", "remark"))
 
 
@@ -182,8 +182,8 @@ def test_units_do_not_matter(table):
 
 
 def test_infinities_are_missing():
-    panel, preparation = prepared(with_outages(BASE, np.inf))
-    assert np.isnan(panel.values).sum() == 200
+    dataset, preparation = prepared(with_outages(BASE, np.inf))
+    assert np.isnan(dataset.values).sum() == 200
     assert "Infinite" in said(preparation)
 
 
@@ -206,7 +206,7 @@ def test_each_treatment_can_be_switched_off(switch, words):
     assert words not in said(prepared(MESSY, **{switch: False})[1])
 
 
-def test_blocks_of_columns_give_the_same_panel(monkeypatch):
+def test_blocks_of_columns_give_the_same_dataset(monkeypatch):
     values = autoregressions(0.5) + np.tile(wave() + ramps(), 6)
     whole = prepared(values)[0].values
     monkeypatch.setattr(preparing, "_BLOCK_CELLS", 1)
@@ -230,8 +230,8 @@ def test_the_callers_array_is_untouched():
 
 
 def test_customary_codes_are_missing():
-    panel, preparation = prepared(with_outages(BASE, -999.9))
-    assert distance(panel, with_outages(BASE, np.nan)) < 1e-5
+    dataset, preparation = prepared(with_outages(BASE, -999.9))
+    assert distance(dataset, with_outages(BASE, np.nan)) < 1e-5
     assert preparation.treatments()["outages"].tolist() == [0, 0, 0, 100, 100]
     assert np.isnan(preparation.apply(BASE[:3] * 0 - 999.9).values).all()
     assert not np.isnan(prepared((BASE * 40).round().clip(lower=-99))[0].values).any()
@@ -245,8 +245,8 @@ def test_rows_of_zeros_in_centred_data_are_missing():
     table = BASE.assign(motion=chain(seed=1).x0, spikes=np.random.default_rng(0).poisson(1, 1000))
     censored = table.copy()
     censored.iloc[5::17, :5] = 0
-    panel, preparation = prepared(censored)
-    for values in (panel.values, preparation.apply(censored).values):
+    dataset, preparation = prepared(censored)
+    for values in (dataset.values, preparation.apply(censored).values):
         np.testing.assert_array_equal(np.isnan(values), censored != table)
 
 
@@ -259,5 +259,5 @@ def test_zeros_that_meet_by_chance_stay():
 def test_equal_values_stay_equal_beside_columns_with_a_cycle(trends):
     """Discovery ranks values, and would take rounding errors for differences."""
     errors = np.random.default_rng(0).poisson(0.05, 1000)
-    panel, _ = prepared((BASE + wave()).assign(errors=errors), trends=trends)
-    assert len(np.unique(panel.values[:, -1])) == len(np.unique(errors))
+    dataset, _ = prepared((BASE + wave()).assign(errors=errors), trends=trends)
+    assert len(np.unique(dataset.values[:, -1])) == len(np.unique(errors))

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import scdm_dist as sd
-from scdm_dist.data.panel import Panel
+from scdm_dist.data.dataset import Dataset
 from scdm_dist.discovery.paper.episodes import Split
 from scdm_dist.execution.pool import LocalPool
 from tests.api.systems import chain, quick_fit
@@ -63,10 +63,10 @@ def test_short_sequences_with_missing_values_fit():
 @given(st.lists(st.integers(1, 60), min_size=1, max_size=6), st.integers(1, 4), st.integers(1, 12))
 def test_episodes_keep_to_their_part_and_to_one_sequence_where_it_is_long_enough(lengths, lag, size):
     bounds = np.cumsum([0, 30, *lengths])
-    panel = Panel(np.zeros((bounds[-1], 2), np.float32), bounds, np.arange(2), np.arange(2))
-    parts = [Split(panel, lag, part, size, size) for part in ((0, 0.7), (0.7, 0.85), (0.85, 1))]
+    dataset = Dataset(np.zeros((bounds[-1], 2), np.float32), bounds, np.arange(2), np.arange(2))
+    parts = [Split(dataset, lag, part, size, size) for part in ((0, 0.7), (0.7, 0.85), (0.85, 1))]
     assert sorted(np.concatenate([part.rows for part in parts])) == list(
-        np.flatnonzero(panel.position() >= lag)
+        np.flatnonzero(dataset.position() >= lag)
     )
     for part in parts:
         sequence_of = np.searchsorted(bounds, np.arange(bounds[-1]), "right")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from scdm_dist.attribution.jobs.settings import AttributionSettings
-from scdm_dist.data.panel import row_positions
+from scdm_dist.data.dataset import row_positions
 from scdm_dist.data.preparation import Aligned
 from scdm_dist.errors import InputError
 

@@ -84,7 +84,7 @@ class _Answer(NamedTuple):
     row: int
     window: int
     deviation: float
-    """In `Panel` units."""
+    """In `Dataset` units."""
 
     @property
     def evidence(self) -> float:

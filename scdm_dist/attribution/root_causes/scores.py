@@ -33,14 +33,14 @@ class NormalScores:
         ranked.zero_()
 
     def of(self, values: np.ndarray) -> np.ndarray:
-        """[row, variable], from `Panel` units."""
+        """[row, variable], from `Dataset` units."""
         scores = values.copy()
         for column, (knots, levels) in self._maps.items():
             scores[:, column] = np.interp(values[:, column], knots, levels)
         return scores
 
     def value(self, score: float, column: int) -> float:
-        """Back in `Panel` units."""
+        """Back in `Dataset` units."""
         return float(np.interp(score, *self._maps[column][::-1])) if column in self._maps else score
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from scdm_dist.attribution.surrogates.additive import AdditiveSurrogate, moments
 from scdm_dist.attribution.surrogates.basis import SplineBasis, bends
 from scdm_dist.attribution.surrogates.terms import Terms
-from scdm_dist.data.panel import row_positions
+from scdm_dist.data.dataset import row_positions
 from scdm_dist.errors import InputError
 from scdm_dist.execution.pool import Worker
 from scdm_dist.execution.workspace import Workspace

@@ -1,4 +1,4 @@
-"""From series as read to a `Panel`, and the record that repeats and undoes this on new data."""
+"""From series as read to a `Dataset`, and the record that repeats and undoes this on new data."""
 
 from scdm_dist.data.preparation.aligned import Aligned
 from scdm_dist.data.preparation.record import Preparation, fingerprint

@@ -16,7 +16,7 @@ class Columns:
     spread_left: np.ndarray
     """With `mean_left`, the moments of what the baseline leaves, in units of `spread`."""
     slope: np.ndarray
-    """A copy's panel values over its original's."""
+    """A copy's dataset values over its original's."""
     fill: np.ndarray
     """The code for a missing reading, such as -999. NaN if there is none."""
     original: np.ndarray

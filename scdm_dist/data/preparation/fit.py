@@ -1,4 +1,4 @@
-"""From series as read to the `Panel` that discovery works on."""
+"""From series as read to the `Dataset` that discovery works on."""
 
 import hashlib
 import os
@@ -10,8 +10,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from scdm_dist.config import Config
+from scdm_dist.data.dataset import Dataset, row_positions
 from scdm_dist.data.limits import check_memory, check_shape, check_windows
-from scdm_dist.data.panel import Panel, row_positions
 from scdm_dist.data.preparation.columns import Columns
 from scdm_dist.data.preparation.loader import Loader
 from scdm_dist.data.preparation.record import READING, Preparation, fingerprint
@@ -28,7 +28,7 @@ _BLOCK_CELLS = 2**21
 _SAMPLE_CELLS = 2**22
 
 
-def prepare(series: Series, config: Config, train_share: float = 1.0) -> tuple[Panel, Preparation]:
+def prepare(series: Series, config: Config, train_share: float = 1.0) -> tuple[Dataset, Preparation]:
     """Grid, clean and standardise. Everything is fitted on the first `train_share` of each sequence."""
     check_shape(series, config)
     priors = Priors(series, config)
@@ -69,7 +69,7 @@ def prepare(series: Series, config: Config, train_share: float = 1.0) -> tuple[P
 
     notes += describe_columns(series.names, columns, int(grid.recorded.sum()))
     notes += describe_removal(series.names, baseline, remover.timing)
-    panel = Panel(values, grid.bounds, **priors.roles(~columns.constant, columns.original, notes))
+    dataset = Dataset(values, grid.bounds, **priors.roles(~columns.constant, columns.original, notes))
     layout = ["\0".join(series.names).encode(), grid.bounds.tobytes(), grid.ticks.tobytes()]
     preparation = Preparation(
         names=series.names,
@@ -84,7 +84,7 @@ def prepare(series: Series, config: Config, train_share: float = 1.0) -> tuple[P
         subjects=series.subjects,
         fingerprints=[fingerprint(series.values[start:stop]) for start, stop in pairwise(series.bounds)],
     )
-    return panel, preparation
+    return dataset, preparation
 
 
 def _training_rows(bounds: np.ndarray, share: float) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A few columns at a time, from the series as read into a standardised `Block`, and on into the panel."""
+"""A few columns at a time, from the series as read into a standardised `Block`, and on into the dataset."""
 
 import zlib
 from dataclasses import dataclass
@@ -54,8 +54,8 @@ class Loader:
         )
         return Block(standardised, weights), facts, digest
 
-    def finish(self, block: Block, facts: Columns, panel: np.ndarray) -> None:
-        """Standardise what the treatments left of a block, into its columns of the panel."""
+    def finish(self, block: Block, facts: Columns, dataset: np.ndarray) -> None:
+        """Standardise what the treatments left of a block, into its columns of the dataset."""
         known = self._trained(block.weights).sum(axis=0, dtype=np.float64)
         mean = ratio(self._trained(block.values).sum(axis=0, dtype=np.float64), known)
         block.subtract(block.weights * mean.astype(np.float32))
@@ -65,8 +65,8 @@ class Loader:
         facts.mean_left[:], facts.spread_left[:] = mean, np.where(facts.constant, 1, left)
         block.weights *= facts.spread_left.astype(np.float32)
         with np.errstate(invalid="ignore"):
-            np.divide(block.values, block.weights, out=panel)  # 0 / 0 puts the NaNs back
-        panel[:, facts.constant] = 0
+            np.divide(block.values, block.weights, out=dataset)  # 0 / 0 puts the NaNs back
+        dataset[:, facts.constant] = 0
 
     def _find_unknown(self, values: np.ndarray, facts: Columns) -> np.ndarray:
         """bool [row, column]: what is missing, infinite, a code or an outage. Each is counted in `facts`."""

@@ -59,7 +59,7 @@ class Preparation:
 
     @property
     def scale(self) -> np.ndarray:
-        """[variable]: one unit of the panel, in the data's units."""
+        """[variable]: one unit of the dataset, in the data's units."""
         return self.columns.spread * self.columns.spread_left
 
     @property

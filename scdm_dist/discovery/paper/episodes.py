@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from scdm_dist.data.panel import Panel
+from scdm_dist.data.dataset import Dataset
 from scdm_dist.errors import InputError
 from scdm_dist.tensors import on_device
 
@@ -52,8 +52,10 @@ class Split:
     all rows are too few, support and query shrink in proportion.
     """
 
-    def __init__(self, panel: Panel, lag: int, part: tuple[float, float], support: int, query: int) -> None:
-        lengths = np.diff(panel.bounds)
+    def __init__(
+        self, dataset: Dataset, lag: int, part: tuple[float, float], support: int, query: int
+    ) -> None:
+        lengths = np.diff(dataset.bounds)
         first, last = (np.maximum(lag, (share * lengths).astype(np.int64)) for share in part)
         counts = last - first
         if counts.sum() < 2:
@@ -65,7 +67,7 @@ class Split:
         self.support = max(1, self.length * support // (support + query))
         short = counts < self.length
         order = np.argsort(~short, kind="stable")
-        self.rows = _ranges((panel.bounds[:-1] + first)[order], counts[order])
+        self.rows = _ranges((dataset.bounds[:-1] + first)[order], counts[order])
         stretches = np.concatenate([[counts[short].sum()], counts[~short]])
         room = np.where(stretches > 0, np.maximum(stretches - self.length + 1, 1), 0)
         self.starts = _ranges(np.cumsum(stretches) - stretches, room)

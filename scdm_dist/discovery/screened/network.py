@@ -76,7 +76,7 @@ class SharedPredictor:
         self.terms, self.residuals, self.weights = (
             on_device(a, design.device) for a in (terms, residuals, weights)
         )
-        inside = np.flatnonzero(design.panel.position() >= design.taps.lag)
+        inside = np.flatnonzero(design.dataset.position() >= design.taps.lag)
         held = [(fold.start <= inside) & (inside < fold.stop) for fold in fold_slices(design.rows)]
         self.training_rows = [inside[~mask] for mask in held]
         count = min(MOST_VALIDATION_ROWS, *(mask.sum() for mask in held))

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from scdm_dist.data.panel import Panel
+from scdm_dist.data.dataset import Dataset
 from scdm_dist.discovery.paper import readouts
 from scdm_dist.discovery.paper.episodes import Episode
 from scdm_dist.discovery.paper.response import latent_states, own_history_error, respond
@@ -44,16 +44,16 @@ def adapt_to(episodes: list[Episode], worker: Worker, targets: np.ndarray) -> Ar
     }
 
 
-def infer_latents(panel: Panel, model: Model, workspace: Workspace) -> Arrays:
+def infer_latents(dataset: Dataset, model: Model, workspace: Workspace) -> Arrays:
     network = model.problem.network
     scores = np.zeros((network.latents, network.variables), np.float32)
     scores[:, model.targets] = readouts.structural(model.gates[:, network.inputs :], network.gates_per_edge).T
     driven = model.targets[np.argsort(-scores[:, model.targets].max(0))[:MOST_TARGETS_FOR_STATES]]
-    rows = np.flatnonzero(panel.position() >= network.lag)
+    rows = np.flatnonzero(dataset.position() >= network.lag)
     workspace.pool.share(MODEL, model)
     (inferred,) = workspace.map_blocks("latents", _infer_states, [(driven, rows)])
     workspace.pool.share(MODEL, None)
-    states = np.zeros((len(panel.values), network.latents), np.float32)
+    states = np.zeros((len(dataset.values), network.latents), np.float32)
     states[rows - 1] = inferred["states"]
     return {"scores": scores, "states": states}
 

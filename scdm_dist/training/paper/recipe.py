@@ -4,7 +4,7 @@ import numpy as np
 
 from scdm_dist.config import Config
 from scdm_dist.config.paper import TRAIN_SHARE, VALIDATION_END
-from scdm_dist.data.panel import Panel
+from scdm_dist.data.dataset import Dataset
 from scdm_dist.discovery.paper.episodes import Split
 from scdm_dist.discovery.paper.network import INNER_GATE_RATE, Network
 from scdm_dist.discovery.paper.predictor import Problem
@@ -15,31 +15,31 @@ LARGE = 1000
 """From this many variables, episodes are shorter and the penalty is lower."""
 
 
-def split_in_time(panel: Panel, config: Config, lag: int) -> list[Split]:
-    rows = 32 if panel.variables >= LARGE else 64
+def split_in_time(dataset: Dataset, config: Config, lag: int) -> list[Split]:
+    rows = 32 if dataset.variables >= LARGE else 64
     parts = (0.0, TRAIN_SHARE), (TRAIN_SHARE, VALIDATION_END), (VALIDATION_END, 1.0)
-    return [Split(panel, lag, part, config.support or rows, config.query or rows) for part in parts]
+    return [Split(dataset, lag, part, config.support or rows, config.query or rows) for part in parts]
 
 
-def starting_point(panel: Panel, config: Config, lag: int) -> tuple[Problem, np.ndarray, np.ndarray]:
+def starting_point(dataset: Dataset, config: Config, lag: int) -> tuple[Problem, np.ndarray, np.ndarray]:
     """The problem, with its initial shared parameters and gates."""
     inner_steps = INNER_STEPS if config.inner_steps is None else config.inner_steps
-    penalty = (0.03 if panel.variables >= LARGE else 0.05) if config.penalty is None else config.penalty
+    penalty = (0.03 if dataset.variables >= LARGE else 0.05) if config.penalty is None else config.penalty
     network = Network(
-        panel.variables,
+        dataset.variables,
         lag,
         config.gates_per_edge,
         config.latents,
-        rows=len(panel.values),
+        rows=len(dataset.values),
         inner_steps=0 if config.objective == "pooled" else inner_steps,
         penalty=penalty,
         gate_rate=INNER_GATE_RATE if config.learn_gates else 0.0,
     )
-    permitted = panel.permitted(np.arange(panel.variables))
-    permitted[:, panel.covariates] = True
+    permitted = dataset.permitted(np.arange(dataset.variables))
+    permitted[:, dataset.covariates] = True
     random = np.random.default_rng([config.seed, 0])
-    shared, gates = network.initial_shared(random), network.initial_gates(permitted[panel.targets], random)
-    problem = Problem(network, panel.values, np.packbits(permitted, axis=1))
+    shared, gates = network.initial_shared(random), network.initial_gates(permitted[dataset.targets], random)
+    problem = Problem(network, dataset.values, np.packbits(permitted, axis=1))
     return problem, shared, gates if config.learn_gates else np.sign(gates)
 
 

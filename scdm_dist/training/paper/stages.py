@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from scdm_dist.config import Config
+from scdm_dist.data.dataset import Dataset
 from scdm_dist.data.limits import check_memory
-from scdm_dist.data.panel import Panel
 from scdm_dist.discovery.findings import Findings
 from scdm_dist.discovery.paper.episodes import Split, evenly
 from scdm_dist.discovery.paper.forecaster import PaperForecaster
@@ -28,27 +28,29 @@ PREDICTOR = "paper"
 MOST_INPUTS_IN_FLOAT64, TASKS_PER_SHARE = 128, 128
 
 
-def check(panel: Panel, config: Config) -> None:
+def check(dataset: Dataset, config: Config) -> None:
     """Refuse what cannot be fitted, before any worker starts."""
-    train, *_ = split_in_time(panel, config, config.lag or 1)
-    factors = 4 * panel.variables * config.gates_per_edge * train.length * (HIDDEN + train.support)
+    train, *_ = split_in_time(dataset, config, config.lag or 1)
+    factors = 4 * dataset.variables * config.gates_per_edge * train.length * (HIDDEN + train.support)
     check_memory(factors, f"An episode of {train.length:,} rows", "Lower support and query.")
-    if config.held_out_targets >= len(panel.targets):
-        raise InputError(f"held_out_targets must be below the number of targets, {len(panel.targets)}.")
+    if config.held_out_targets >= len(dataset.targets):
+        raise InputError(f"held_out_targets must be below the number of targets, {len(dataset.targets)}.")
 
 
-def discover(panel: Panel, config: Config, workspace: Workspace) -> Findings:
+def discover(dataset: Dataset, config: Config, workspace: Workspace) -> Findings:
     lag, notes = config.lag, []
     if lag is None:
         from scdm_dist.training.screened import choose_lag
 
-        lag = choose_lag(panel, config, workspace)
+        lag = choose_lag(dataset, config, workspace)
         notes.append(f"Chose lag {lag} from the data.")
-    train, validation, test = split_in_time(panel, config, lag)
-    most_episodes = 2 if panel.variables >= LARGE else 8
-    untrained = Model(*starting_point(panel, config, lag), panel.targets, validation.spread(most_episodes))
+    train, validation, test = split_in_time(dataset, config, lag)
+    most_episodes = 2 if dataset.variables >= LARGE else 8
+    untrained = Model(
+        *starting_point(dataset, config, lag), dataset.targets, validation.spread(most_episodes)
+    )
     held_out = (
-        np.random.default_rng([config.seed, 4]).permutation(len(panel.targets)) < config.held_out_targets
+        np.random.default_rng([config.seed, 4]).permutation(len(dataset.targets)) < config.held_out_targets
     )
     model, history = _train(untrained, held_out, train, config, workspace)
     best = int(np.nanargmin(history["validation_loss"]))
@@ -64,10 +66,10 @@ def discover(panel: Panel, config: Config, workspace: Workspace) -> Findings:
             replace(untrained, shared=model.shared),
             partial(adapt_to, test.spread(most_episodes)),
         )
-        target_facts |= newcomers.by_target(workspace, "adapt", work, panel.targets[held_out])
+        target_facts |= newcomers.by_target(workspace, "adapt", work, dataset.targets[held_out])
 
     scores = {"structural": model.readout("structural", workspace)}
-    scores["structural"][~panel.permitted(np.arange(panel.variables))] = np.nan
+    scores["structural"][~dataset.permitted(np.arange(dataset.variables))] = np.nan
     chosen = config.readout or ("structural" if config.learn_gates else "source_isolated")
     findings = Findings(
         lag, chosen, None, scores, edge_facts, target_facts, model.to_arrays(), history, notes=notes
@@ -75,7 +77,7 @@ def discover(panel: Panel, config: Config, workspace: Workspace) -> Findings:
     if chosen not in scores:
         scores[chosen] = readout(findings, chosen, workspace)
     if config.latents:
-        findings.latents = infer_latents(panel, model, workspace)
+        findings.latents = infer_latents(dataset, model, workspace)
     return findings
 
 

@@ -54,13 +54,13 @@ def _rough_facts(screening: Screening, best: Tensor) -> Arrays:
 
 
 def _forecaster_arrays(screening: Screening, fitted: Arrays, read: Arrays) -> Arrays:
-    panel, helped = screening.panel, np.flatnonzero(read["predictor_helps"])
+    dataset, helped = screening.dataset, np.flatnonzero(read["predictor_helps"])
     arrays = screening.conditioning | {
         "lag": np.array(screening.taps.lag),
         "own_lags": np.array(screening.taps.own_lags),
         "terms": fitted["terms"],
-        "covariates": panel.covariates,
-        "fitted": np.isin(np.arange(panel.variables), panel.targets),
+        "covariates": dataset.covariates,
+        "fitted": np.isin(np.arange(dataset.variables), dataset.targets),
         "helped": helped,
     }
     arrays |= {
@@ -71,7 +71,7 @@ def _forecaster_arrays(screening: Screening, fitted: Arrays, read: Arrays) -> Ar
 
 
 def _notes(screening: Screening, history: Arrays, helped: int) -> list[str]:
-    model, targets = screening.model, screening.panel.targets
+    model, targets = screening.model, screening.dataset.targets
     ranked, walks = (int(screening.conditioning[name][targets].sum()) for name in ("ranked", "unit_root"))
     shifts = 0 if model.shifts is None else len(model.shifts)
     drivers = model.drivers.loadings.shape[2] if model.drivers else 0

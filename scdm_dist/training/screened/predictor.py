@@ -20,7 +20,7 @@ LEAST_IMPROVEMENT = 0.005
 def train_predictor(screening: Screening, config: Config, fitted: Arrays) -> Arrays:
     """Returns the losses, and adds the predictor to `fitted` if it beats the screen on held-out rows."""
     workspace, targets = screening.workspace, screening.targets
-    plan = _plan(config, targets, len(screening.panel.values))
+    plan = _plan(config, targets, len(screening.dataset.values))
     if not plan.steps:
         return {}
     workspace.pool.share(work.FITTED, dict(fitted))

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from scdm_dist.config import Config
-from scdm_dist.data.panel import Panel
+from scdm_dist.data.dataset import Dataset
 from scdm_dist.discovery.screened.columns.design import Taps
 from scdm_dist.discovery.screened.confounders.drivers import (
     count_broad,
@@ -50,7 +50,7 @@ class Screening:
 
     def __init__(
         self,
-        panel: Panel,
+        dataset: Dataset,
         config: Config,
         workspace: Workspace,
         conditioning: Arrays,
@@ -58,20 +58,20 @@ class Screening:
         name: str,
         targets: np.ndarray,
     ) -> None:
-        self.panel, self.config, self.workspace, self.name = panel, config, workspace, name
+        self.dataset, self.config, self.workspace, self.name = dataset, config, workspace, name
         self.conditioning, self.targets = conditioning, targets
         self.taps = Taps.fitting(conditioning, lag)
         self.patterns = Patterns(lag, torch.device("cpu"), bool(conditioning["unit_root"].any()))
         permitted = np.concatenate(
             [
-                panel.permitted(part).sum(1)
-                for part in np.array_split(targets, 1 + panel.variables // 1000)
+                dataset.permitted(part).sum(1)
+                for part in np.array_split(targets, 1 + dataset.variables // 1000)
                 if len(part)
             ]
         )
         self.pairs, self.most_sources = int(permitted.sum()), int(permitted.max())
         self.vague = EdgePrior.vague(self.patterns, self.most_sources)
-        itself = np.arange(panel.variables)[:, None]
+        itself = np.arange(dataset.variables)[:, None]
         self.model = Model(
             self.vague, (itself, np.full_like(itself, self.taps.one), np.full_like(itself, -1))
         )
@@ -85,10 +85,10 @@ class Screening:
         self.blank = replace(self.model, innovations=None)
 
     def _learn_shifts(self) -> None:
-        panel, rows = self.panel, len(self.panel.values)
-        sample = panel.targets[:: 1 + len(panel.targets) // max(8, SHIFT_VALUES // rows)]
+        dataset, rows = self.dataset, len(self.dataset.values)
+        sample = dataset.targets[:: 1 + len(dataset.targets) // max(8, SHIFT_VALUES // rows)]
         with self.workspace.stage("condition"):
-            arrays = panel.values[:, sample].T, panel.position(), self.conditioning["unit_root"][sample]
+            arrays = dataset.values[:, sample].T, dataset.position(), self.conditioning["unit_root"][sample]
             shifts = shared_shifts(*(torch.tensor(array).contiguous() for array in arrays))
         if len(shifts):
             weights = settled(shifts, rows, self.taps.window + row_stride(rows)).float()
@@ -106,7 +106,7 @@ class Screening:
     def over_targets(self, stage: str, job: work.Work, save: bool = True) -> Arrays:
         self.workspace.pool.share(work.MODEL, self.model)
         part = f"-{self.name}{next(self._passes)}" if save else None
-        return work.over_targets(self.workspace, stage, job, self.targets, self.panel.variables, part)
+        return work.over_targets(self.workspace, stage, job, self.targets, self.dataset.variables, part)
 
     def residuals(self, kind: str) -> Tensor:
         """[variable, row]. As large as the data and quick to redo, so not saved."""
@@ -125,7 +125,7 @@ class Screening:
             self.refresh()
         self.breadth = self._breadth(last, products)
         result = self.over_targets("screen", partial(work.choose, self.breadth))
-        unfitted = np.setdiff1d(np.arange(self.panel.variables), self.targets)
+        unfitted = np.setdiff1d(np.arange(self.dataset.variables), self.targets)
         for name, empty in zip(Slots._fields, (-1, self.taps.one, -1), strict=True):
             result[name][unfitted] = empty
         result["explained"][unfitted], result["rows"][unfitted], result["log_odds"][unfitted] = 0, 1, -np.inf
@@ -141,10 +141,10 @@ class Screening:
         # Where there are many parents there are also many weak ones, which the scan ranks low.
         spare = min(6 * usual - 12, 48) if last else usual + 4
         sources = max(FEWEST_CANDIDATES, int(parents.max()) + 4, usual + spare)
-        values = len(self.targets) * len(self.panel.values) * self.taps.lag
+        values = len(self.targets) * len(self.dataset.values) * self.taps.lag
         affordable = int(CANDIDATE_VALUES / (4 * values))
         sources = max(sources, min(affordable, MOST_CANDIDATES) if last else min(affordable // 4, 24))
-        anchors = int(np.clip(ANCHOR_OPERATIONS / (values * self.panel.variables), 4, 48))
+        anchors = int(np.clip(ANCHOR_OPERATIONS / (values * self.dataset.variables), 4, 48))
         large = affordable < self.most_sources
         fresh = PRODUCTS // (1 + large) * products
         only_clear = large and np.median(products_held) == 0

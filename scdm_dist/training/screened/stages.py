@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from scdm_dist.config import Config
-from scdm_dist.data.panel import Panel
+from scdm_dist.data.dataset import Dataset
 from scdm_dist.discovery.findings import Findings
 from scdm_dist.discovery.screened.confounders.drivers import fit_drivers, separate
 from scdm_dist.discovery.screened.levels import level_weight, with_levels
@@ -33,7 +33,7 @@ PLAUSIBLE_LOG_ODDS = -0.5
 """Sources this likely enter the fitted model, so that every edge that can be selected is in it."""
 
 
-def check(panel: Panel, config: Config) -> None:
+def check(dataset: Dataset, config: Config) -> None:
     """The search among a source's lags grows with their cube."""
     if config.lag is not None and config.lag > LONGEST_LAG:
         raise InputError(
@@ -42,16 +42,16 @@ def check(panel: Panel, config: Config) -> None:
         )
 
 
-def choose_lag(panel: Panel, config: Config, workspace: Workspace) -> int:
-    lag = pilot_lag(panel, config, workspace, _condition(panel, config, workspace))
+def choose_lag(dataset: Dataset, config: Config, workspace: Workspace) -> int:
+    lag = pilot_lag(dataset, config, workspace, _condition(dataset, config, workspace))
     _release(workspace)
     return lag
 
 
-def discover(panel: Panel, config: Config, workspace: Workspace) -> Findings:
-    conditioning = _condition(panel, config, workspace)
-    lag = config.lag or pilot_lag(panel, config, workspace, conditioning)
-    screening = Screening(panel, config, workspace, conditioning, lag, "round", panel.targets)
+def discover(dataset: Dataset, config: Config, workspace: Workspace) -> Findings:
+    conditioning = _condition(dataset, config, workspace)
+    lag = config.lag or pilot_lag(dataset, config, workspace, conditioning)
+    screening = Screening(dataset, config, workspace, conditioning, lag, "round", dataset.targets)
     _screen(screening, config)
     count, prior = screening.breadth.sources, screening.model.prior
     sources = screening.scored["sources"][:, 1 : count + 1]
@@ -61,7 +61,7 @@ def discover(panel: Panel, config: Config, workspace: Workspace) -> Findings:
         same_step=_same_step(screening) / prior.inflation,
         log_odds=screening.edge_log_odds(),
         pairs=screening.pairs,
-        rows=float(screening.scored["rows"][panel.targets].mean()),
+        rows=float(screening.scored["rows"][dataset.targets].mean()),
     )
     slot_evidence, best = screening.evidence()
     evidence = _source_evidence(screening, slot_evidence)
@@ -81,16 +81,16 @@ def discover(panel: Panel, config: Config, workspace: Workspace) -> Findings:
     return replace(collect(screening, ranking, best, fitted, read, history), latents=latents)
 
 
-def _condition(panel: Panel, config: Config, workspace: Workspace) -> Arrays:
-    workspace.pool.share(work.PANEL, panel)
-    everyone = np.arange(panel.variables)
+def _condition(dataset: Dataset, config: Config, workspace: Workspace) -> Arrays:
+    workspace.pool.share(work.DATASET, dataset)
+    everyone = np.arange(dataset.variables)
     return work.over_targets(
-        workspace, "condition", partial(work.condition, config.robust), everyone, panel.variables
+        workspace, "condition", partial(work.condition, config.robust), everyone, dataset.variables
     )
 
 
 def _release(workspace: Workspace) -> None:
-    for name in (work.FITTED, work.MODEL, work.SCREEN, work.PANEL):
+    for name in (work.FITTED, work.MODEL, work.SCREEN, work.DATASET):
         workspace.pool.share(name, None)
 
 
@@ -112,7 +112,7 @@ def _same_step(screening: Screening) -> Tensor:
     """[variable, source slot]: chi-square within one step. Under hidden drivers it says nothing of edges."""
     count = screening.breadth.sources
     if screening.model.drivers is not None:
-        return torch.zeros(screening.panel.variables, count)
+        return torch.zeros(screening.dataset.variables, count)
     screening.refresh()
     result = screening.over_targets("same_step", partial(work.same_step, count))
     return torch.from_numpy(result["chi_square"]).nan_to_num(0.0)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from scdm_dist.data.panel import Panel
+from scdm_dist.data.dataset import Dataset
 from scdm_dist.discovery.predictor import Parameters
 from scdm_dist.discovery.screened import levels, ranking, readout, tasks
 from scdm_dist.discovery.screened.columns.conditioning import fit_conditioning
@@ -22,7 +22,7 @@ from scdm_dist.execution.workspace import Workspace
 from scdm_dist.files import Arrays
 from scdm_dist.tensors import on_device
 
-PANEL, SCREEN, MODEL, TASKS, FITTED = "panel", "screen", "model", "tasks", "fitted"
+DATASET, SCREEN, MODEL, TASKS, FITTED = "dataset", "screen", "model", "tasks", "fitted"
 Tensors = dict[str, Tensor]
 Work = Callable[[Worker, Tensor], Tensors]
 
@@ -33,7 +33,7 @@ class ScreenRecipe:
     lag: int
 
     def build(self, worker: Worker) -> Screen:
-        return Screen(Design(worker.shared[PANEL], self.conditioning, self.lag, worker.device))
+        return Screen(Design(worker.shared[DATASET], self.conditioning, self.lag, worker.device))
 
 
 @dataclass(frozen=True)
@@ -67,10 +67,10 @@ def _joined(parts: Iterable[Tensors]) -> Tensors:
 
 
 def condition(robust: bool, worker: Worker, variables: Tensor) -> Tensors:
-    panel: Panel = worker.shared[PANEL]
-    position = on_device(panel.position(), worker.device)
+    dataset: Dataset = worker.shared[DATASET]
+    position = on_device(dataset.position(), worker.device)
     groups = variables.cpu().split(max(1, 2**20 // len(position)))
-    values = (on_device(panel.values[:, group.numpy()], worker.device).T.contiguous() for group in groups)
+    values = (on_device(dataset.values[:, group.numpy()], worker.device).T.contiguous() for group in groups)
     return _joined(fit_conditioning(value, position, robust) for value in values)
 
 

@@ -22,15 +22,15 @@ CPU = torch.device("cpu")
 
 def screen_of(values, lag, row_weights=None):
     """A screen over `values` [row, variable], and its model before any parent is chosen."""
-    panel, _ = prepare(read(values), Config(lag=lag), 1.0)
+    dataset, _ = prepare(read(values), Config(lag=lag), 1.0)
     fitted = fit_conditioning(
-        torch.tensor(panel.values.T.copy()), torch.tensor(panel.position()), robust=True
+        torch.tensor(dataset.values.T.copy()), torch.tensor(dataset.position()), robust=True
     )
-    screen = Screen(Design(panel, {name: part.numpy() for name, part in fitted.items()}, lag, CPU))
-    itself = np.arange(panel.variables)[:, None]
+    screen = Screen(Design(dataset, {name: part.numpy() for name, part in fitted.items()}, lag, CPU))
+    itself = np.arange(dataset.variables)[:, None]
     slots = itself, np.full_like(itself, screen.taps.one), np.full_like(itself, -1)
     model = Model(EdgePrior.vague(screen.patterns, 100), slots, row_weights)
-    innovations = screen.residuals(model, torch.arange(panel.variables), "weighted")
+    innovations = screen.residuals(model, torch.arange(dataset.variables), "weighted")
     return screen, replace(model, innovations=innovations.numpy())
 
 

@@ -184,11 +184,11 @@ def _map_ranked(value: Tensor, ranked: Tensor, knots: Tensor, levels: Tensor) ->
 
 
 def condition(value: Tensor, fitted: dict[str, Tensor], starts: Tensor) -> Tensor:
-    """[variable, ..., time] in panel units -> the values that the model reads, with nothing missing."""
+    """[variable, ..., time] in dataset units -> the values that the model reads, with nothing missing."""
     value = _map_ranked(value, fitted["ranked"], fitted["knots"], fitted["levels"])
     return fill_missing(value, fitted["persistence"].view(-1, *[1] * (value.ndim - 1)), starts)
 
 
 def restore(value: Tensor, fitted: dict[str, Tensor]) -> Tensor:
-    """Back from the model's values [variable, ...] to panel units."""
+    """Back from the model's values [variable, ...] to dataset units."""
     return _map_ranked(value, fitted["ranked"], fitted["levels"], fitted["knots"])

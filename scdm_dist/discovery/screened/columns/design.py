@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from scdm_dist.data.panel import Panel
+from scdm_dist.data.dataset import Dataset
 from scdm_dist.discovery.screened.columns.conditioning import (
     condition,
     jumpy,
@@ -97,23 +97,23 @@ class Taps:
 
 
 class Design:
-    def __init__(self, panel: Panel, conditioning: Arrays, lag: int, device: torch.device) -> None:
-        self.panel, self.device = panel, device
+    def __init__(self, dataset: Dataset, conditioning: Arrays, lag: int, device: torch.device) -> None:
+        self.dataset, self.device = dataset, device
         self.taps = Taps.fitting(conditioning, lag)
-        self.rows = len(panel.values)
-        self.position = on_device(panel.position(), device)
+        self.rows = len(dataset.values)
+        self.position = on_device(dataset.position(), device)
         self.conditioning = {name: on_device(array, device) for name, array in conditioning.items()}
         self.unit_root = self.conditioning["unit_root"]
-        self.covariates = on_device(panel.covariates, device)
+        self.covariates = on_device(dataset.covariates, device)
         window = self.taps.window
-        self.shapes = torch.zeros(panel.variables + 1, SHAPES, window + self.rows, device=device)
+        self.shapes = torch.zeros(dataset.variables + 1, SHAPES, window + self.rows, device=device)
         self.shapes[-1, 0] = 1
-        self.observed = torch.ones(panel.variables + 1, window + self.rows, dtype=torch.bool, device=device)
+        self.observed = torch.ones(dataset.variables + 1, window + self.rows, dtype=torch.bool, device=device)
         self.jumpy = torch.zeros_like(self.unit_root)
         width = max(1, 2**20 // self.rows)
-        for start in range(0, panel.variables, width):
-            part = slice(start, min(start + width, panel.variables))
-            value = on_device(panel.values[:, part], device).T.contiguous()
+        for start in range(0, dataset.variables, width):
+            part = slice(start, min(start + width, dataset.variables))
+            value = on_device(dataset.values[:, part], device).T.contiguous()
             fitted = {name: tensor[part] for name, tensor in self.conditioning.items()}
             self.observed[part, window:] = ~value.isnan()
             conditioned = condition(value, fitted, self.position == 0)

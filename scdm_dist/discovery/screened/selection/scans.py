@@ -90,7 +90,7 @@ class Scanner:
         return bank.flatten(0, 1)
 
     def permitted(self, targets: Tensor) -> Tensor:
-        return on_device(self.design.panel.permitted(targets.cpu().numpy()), targets.device)
+        return on_device(self.design.dataset.permitted(targets.cpu().numpy()), targets.device)
 
     def additive(self, residual: Tensor, curved_share: float) -> Tensor:
         """[target, variable]: how well each source's taps would explain the `residual` [target, row].

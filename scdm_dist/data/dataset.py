@@ -11,7 +11,7 @@ def row_positions(bounds: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Panel:
+class Dataset:
     """Cleaned, standardised series on a regular time grid, with sequences stacked along the rows."""
 
     values: np.ndarray
@@ -28,10 +28,22 @@ class Panel:
     """int64 [variable, slot], padded with -1: each target's only permitted sources. None permits all."""
     forbidden: np.ndarray = field(default_factory=lambda: np.empty((0, 2), np.int64))
     """int64 [edge, 2] as (source, target)."""
+    required: np.ndarray = field(default_factory=lambda: np.empty((0, 2), np.int64))
+    """int64 [edge, 2] as (source, target): edges known to exist. They are always permitted."""
+    periods: tuple[float, ...] = ()
+    """The lengths, in steps, of the cycles that were removed."""
+
+    @property
+    def rows(self) -> int:
+        return int(self.bounds[-1])
 
     @property
     def variables(self) -> int:
         return int(self.values.shape[1])
+
+    def read(self, rows: slice, variables: slice | np.ndarray = slice(None)) -> np.ndarray:
+        """float32 [variable, row]. It may be a view, and must not be written to."""
+        return self.values[rows].T[variables]
 
     def position(self) -> np.ndarray:
         return row_positions(self.bounds)
