@@ -143,6 +143,8 @@ def _digest_of_constraints(dataset: Dataset) -> str:
     digest = hashlib.sha256()
     for array in (dataset.allowed, dataset.forbidden):
         digest.update(b"|" if array is None else array.tobytes())
+    if len(dataset.required):
+        digest.update(b"required" + dataset.required.tobytes())
     return digest.hexdigest()
 
 

@@ -104,6 +104,8 @@ class DataSettings(Settings):
     """The only edges that may exist: a table of source and target, or an adjacency matrix."""
     forbidden: Table = None
     """Edges that may not exist, in the same forms."""
+    required: Table = None
+    """Edges known to exist, in the same forms. More are still sought."""
     coordinates: Table = None
     """A table of variable names with latitude and longitude, or x, y and optionally z."""
     nearest: int | None = Field(default=None, ge=1)

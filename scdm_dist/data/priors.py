@@ -1,4 +1,4 @@
-"""What the user knows beforehand: targets, covariates, allowed and forbidden edges, and where things are."""
+"""What the user knows beforehand: targets, covariates, edges, and where things are."""
 
 import os
 from collections.abc import Iterable
@@ -98,6 +98,7 @@ class Priors:
             raise InputError(f"{listing(names[both])} cannot be in both targets and covariates.")
         self._allowed = None if settings.allowed is None else self._edges(settings.allowed)
         self._forbidden = self._edges([] if settings.forbidden is None else settings.forbidden)
+        self.required = self._required_edges([] if settings.required is None else settings.required)
         self.coordinates = None
         if settings.coordinates is not None:
             self.coordinates = read_coordinates(settings.coordinates, names, by_position=not series.named)
@@ -115,6 +116,38 @@ class Priors:
         edges = read_edges(graph, list(self._names))
         return np.stack([self._names.get_indexer(edges[end]) for end in ("source", "target")], axis=1)
 
+    def _required_edges(self, graph: Any) -> np.ndarray:
+        edges = np.unique(self._edges(graph), axis=0)
+        edges = edges[edges[:, 0] != edges[:, 1]]  # every variable has its own past anyway
+        if (clash := self._among(edges, self._forbidden)).any():
+            raise InputError(f"{self._arrows(edges[clash])} cannot be both required and forbidden.")
+        if (undrawn := np.isin(edges, self.covariates).any(axis=1)).any():
+            raise InputError(f"required has {self._arrows(edges[undrawn])}, but covariates have no edges.")
+        return edges
+
+    def _codes(self, edges: np.ndarray) -> np.ndarray:
+        """target * variables + source."""
+        return edges @ [1, len(self._names)]
+
+    def _among(self, edges: np.ndarray, others: np.ndarray) -> np.ndarray:
+        return np.isin(self._codes(edges), self._codes(others))
+
+    def _arrows(self, edges: np.ndarray) -> str:
+        return listing(f"{self._names[source]} -> {self._names[target]}" for source, target in edges)
+
+    def _kept_required(
+        self, original: np.ndarray, sources: np.ndarray, targets: np.ndarray, notes: list[str]
+    ) -> np.ndarray:
+        edges = original[self.required]
+        possible = np.isin(edges, sources).all(axis=1) & (edges[:, 0] != edges[:, 1])
+        kept = np.unique(edges[possible & np.isin(edges[:, 1], targets)], axis=0).astype(np.int64)
+        if len(kept):
+            notes.append(f"Taken as known: {count(len(kept), 'required edge')}.")
+        if not possible.all():
+            lost = self._arrows(self.required[~possible])
+            notes.append(f"Required, but left out, as an end has no variation of its own: {lost}.")
+        return kept
+
     def roles(self, live: np.ndarray, original: np.ndarray, notes: list[str]) -> dict[str, Any]:
         """The `Dataset` fields that say which edges are sought. A copy passes its role to its original."""
         usable = np.flatnonzero(live & (original == np.arange(len(live))))
@@ -127,10 +160,12 @@ class Priors:
                 f"{count(len(sources), 'variable')} and {count(len(targets), 'target')} remain. "
                 + " ".join(notes)
             )
+        required = self._kept_required(original, sources, targets, notes)
         forbidden = original[self._forbidden]
-        edges = None if self._allowed is None else np.unique(original[self._allowed] @ [1, len(live)])
+        forbidden = forbidden[~self._among(forbidden, required)]  # a copy's edge may be the required one
+        edges = None if self._allowed is None else np.unique(self._codes(original[self._allowed]))
         if self._nearest:
-            near = self._near(sources, targets, self._nearest) @ [1, len(live)]
+            near = self._codes(self._near(sources, targets, self._nearest))
             edges = np.unique(near) if edges is None else np.intersect1d(edges, near)
             notes.append(f"Each target's causes are sought among its {self._nearest} nearest variables.")
         if self._allowed is not None:
@@ -143,13 +178,16 @@ class Priors:
             notes.append(f"Causes are sought only for {listing(self._names[targets])}.")
         if self.coordinates is not None and (lost := self.coordinates.isna().any(axis=1)).any():
             notes.append(f"Without coordinates: {listing(self._names[lost])}.")
-        allowed = None if edges is None else _by_target(edges, sources, len(live))
+        allowed = None
+        if edges is not None:
+            allowed = _by_target(np.union1d(edges, self._codes(required)), sources, len(live))
         return {
             "targets": targets,
             "sources": sources,
             "covariates": covariates,
             "allowed": allowed,
             "forbidden": forbidden,
+            "required": required,
         }
 
     def _near(self, sources: np.ndarray, targets: np.ndarray, nearest: int) -> np.ndarray:

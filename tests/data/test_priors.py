@@ -3,9 +3,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import scdm_dist as sd
 from scdm_dist.config import Config
 from scdm_dist.errors import InputError
-from tests.data.systems import CHAIN_EDGES, chain, prepared
+from tests.data.systems import CHAIN_EDGES, chain, prepared, said
 
 BASE = chain(100)
 MATRIX = np.diag([1, 1, 0, 0], 1)
@@ -34,11 +35,38 @@ def sought(data=BASE, **settings):
         nx.DiGraph(CHAIN_EDGES),
     ],
 )
-def test_allowed_and_forbidden_edges_in_any_form(graph):
+def test_allowed_forbidden_and_required_edges_in_any_form(graph):
     assert sought(allowed=graph) == CHAIN_EDGES
     assert sought(forbidden=graph) == sought() - CHAIN_EDGES
+    assert prepared(BASE, required=graph)[0].required.tolist() == [[0, 1], [1, 2]]
     config = Config(allowed=graph)
     assert Config.model_validate_json(config.model_dump_json()) == config
+
+
+def test_required_edges_are_always_permitted():
+    far = [("x0", "x4")]
+    assert sought(required=far) == sought()
+    assert sought(required=far, allowed=TABLE) == {*CHAIN_EDGES, *far}
+    assert sought(required=far, coordinates=PLACES, nearest=1) >= set(far)
+    copied = BASE.assign(copy=2 * BASE.x0)
+    assert ("copy", "x1") in sought(copied, required=[("copy", "x1")], forbidden=[("x0", "x1")])
+
+
+def test_required_edges_that_cannot_be_fitted_are_named():
+    edges = [("flat", "x1"), ("x0", "x1"), ("x0", "x1"), ("x1", "x1"), ("x1", "x2")]
+    dataset, preparation = prepared(BASE.assign(flat=1), required=edges, targets=["x1"])
+    assert dataset.required.tolist() == [[0, 1]]
+    assert "1 required edge" in said(preparation)
+    assert "flat -> x1" in said(preparation)
+
+
+def test_a_run_is_not_resumed_after_its_file_of_required_edges_changed(tmp_path):
+    options = {"required": "known.csv", "out": "run", "progress": False}
+    TABLE.to_csv("known.csv", index=False)
+    sd.fit(BASE, 2, **options)
+    TABLE[:1].to_csv("known.csv", index=False)
+    with pytest.raises(InputError, match="other prior knowledge"):
+        sd.fit(BASE, 2, resume=True, **options)
 
 
 def test_covariates_and_targets():
@@ -72,6 +100,9 @@ def test_integer_ids_join_text_names():
         ({"targets": ["y"]}, "targets names y"),
         ({"allowed": [("x0", "y")]}, "names y"),
         ({"targets": "x0", "covariates": "x0"}, "both"),
+        ({"required": [("x0", "y")]}, "names y"),
+        ({"required": TABLE, "forbidden": [("x1", "x2")]}, "x1 -> x2 cannot be both"),
+        ({"required": TABLE, "covariates": "x0"}, "x0 -> x1, but covariates"),
         ({"nearest": 2}, "needs coordinates"),
         ({"nearest": 2, "coordinates": PLACES[1:]}, "coordinates for x4"),
         ({"coordinates": PLACES.assign(ID=list("abcde"))}, "names of the variables"),

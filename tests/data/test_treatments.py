@@ -54,6 +54,7 @@ def test_weekends_are_a_weekly_cycle():
     dataset, preparation = prepared(table + busy)
     assert distance(dataset, table) < 0.4  # fitting 168 hours on 12 weeks itself leaves 0.3
     assert "weekly" in said(preparation)
+    assert dataset.periods == (24, 168)
 
 
 @pytest.mark.parametrize("local", [True, False])

@@ -69,7 +69,9 @@ def prepare(series: Series, config: Config, train_share: float = 1.0) -> tuple[D
 
     notes += describe_columns(series.names, columns, int(grid.recorded.sum()))
     notes += describe_removal(series.names, baseline, remover.timing)
-    dataset = Dataset(values, grid.bounds, **priors.roles(~columns.constant, columns.original, notes))
+    roles = priors.roles(~columns.constant, columns.original, notes)
+    periods = tuple(float(cycle.period) for cycle in remover.timing.cycles)
+    dataset = Dataset(values, grid.bounds, periods=periods, **roles)
     layout = ["\0".join(series.names).encode(), grid.bounds.tobytes(), grid.ticks.tobytes()]
     preparation = Preparation(
         names=series.names,
@@ -111,7 +113,7 @@ def _spread_outage_rule(columns: Columns) -> None:
 def _keep_one_of_each_twin(
     values: np.ndarray, columns: Columns, names: tuple[str, ...], priors: Priors
 ) -> None:
-    chosen = {*priors.covariates, *(() if priors.targets is None else priors.targets)}
+    chosen = {*priors.covariates, *priors.required.flat, *(() if priors.targets is None else priors.targets)}
     holes = columns.missing + columns.outages + columns.filled
 
     def preference(column: int) -> tuple[bool, int, int, str]:
