@@ -13,6 +13,7 @@ import torch
 
 from scdm_dist.api.progress import show_progress
 from scdm_dist.errors import InputError
+from scdm_dist.execution.computing import computing
 from scdm_dist.execution.devices import choose_device
 from scdm_dist.execution.events import Event, Listener
 from scdm_dist.execution.pool import LocalPool
@@ -59,6 +60,7 @@ def workspace(
 
     with ExitStack() as stack:
         stack.enter_context(_exit_on_sigterm())
+        stack.enter_context(computing())
         if progress:
             hearing.append(stack.enter_context(show_progress()))
         if uses_ray(workers, address, device):

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from ray import exceptions
 from ray.actor import ActorHandle
 
 from scdm_dist.allocator import keep_freed_memory
+from scdm_dist.execution.computing import computing
 from scdm_dist.execution.pool import ServerLostError, Worker
 
 LOSSES = (
@@ -80,10 +82,18 @@ Order = tuple[Any, dict[str, ray.ObjectRef | None], RemoteServer | None]
 """A block, with the shared values and the server that are new to the worker. Ray charges per argument."""
 
 
+def _set_up_process(threads: int) -> ExitStack:
+    """The settings last as long as the result is kept."""
+    keep_freed_memory()
+    torch.set_num_threads(threads)
+    settings = ExitStack()
+    settings.enter_context(computing())
+    return settings
+
+
 class WorkerActor:
     def __init__(self, threads: int) -> None:
-        keep_freed_memory()
-        torch.set_num_threads(threads)
+        self._settings = _set_up_process(threads)
         self._gpus = ",".join(map(str, ray.get_gpu_ids()))
         self._worker = Worker(torch.device("cuda" if self._gpus and torch.cuda.is_available() else "cpu"))
         self._server: RemoteServer | None = None
@@ -109,8 +119,8 @@ class WorkerActor:
 class ServerActor:
     def __init__(self, threads: int, gpus: str) -> None:
         """`gpus` is a worker's GPU to share: the two take turns, so reserving another would waste it."""
-        torch.set_num_threads(threads)
         os.environ["CUDA_VISIBLE_DEVICES"] = gpus
+        self._settings = _set_up_process(threads)
         self._device = torch.device("cuda" if gpus else "cpu")
         self._generation = -1
         self._served: object = None
