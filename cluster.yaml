@@ -1,4 +1,4 @@
-# A CPU head and up to 64 GPUs on AWS. From the checkout:
+# A CPU head and up to 64 GPUs on AWS. Replace AMI_ID below, then from the checkout:
 #   ray up cluster.yaml           starts the head, and gives the cluster this machine's token
 #   ray dashboard cluster.yaml    forwards the job API to http://127.0.0.1:8265
 #   ray down cluster.yaml         ends every node: fetch the results first
@@ -23,8 +23,11 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       InstanceType: r6i.2xlarge
-      # Ubuntu with NVIDIA's driver. To freeze the operating system too, give an image's own ID.
-      ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
+      # Ubuntu 24.04 with NVIDIA's driver 580 or later, which the pinned PyTorch needs. This prints the latest:
+      #   aws ssm get-parameter --region us-west-2 --query Parameter.Value --output text --name \
+      #     /aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
+      # The head cannot look it up itself: the role that Ray gives it has no access to SSM.
+      ImageId: &image AMI_ID
       BlockDeviceMappings: &disk
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 200, VolumeType: gp3, Encrypted: true}
@@ -50,11 +53,12 @@ rsync_exclude: ["**/__pycache__"]
 setup_commands:
   - test -x ~/venv/bin/pip || (sudo apt-get update && sudo apt-get install -y python3-venv && python3 -m venv ~/venv)
   - grep -q venv/bin ~/.bashrc || echo 'export PATH="$HOME/venv/bin:$PATH"' >> ~/.bashrc
-  - ~/venv/bin/pip install --constraint ~/scdm-dist/constraints.txt ~/scdm-dist
-head_setup_commands:
-  # For the autoscaler.
-  - ~/venv/bin/pip install --constraint ~/scdm-dist/constraints.txt boto3==1.40.0
-worker_setup_commands: []
+  # The autoscaler needs boto3 too, which comes with [s3].
+  - cd ~/scdm-dist && ~/venv/bin/pip install --constraint constraints.txt '.[s3]'
+head_setup_commands: []
+worker_setup_commands:
+  # A node whose driver is too old for PyTorch does not join.
+  - ~/venv/bin/python -c 'import torch; torch.ones(1, device="cuda")'
 
 head_start_ray_commands:
   - ray stop

@@ -1,5 +1,5 @@
 # All of California on a cluster that lasts as long as the job. Needs KubeRay 1.6 or later, the image
-# that the Dockerfile here builds, and a volume claim named scdm that holds largest/.
+# that the Dockerfile here builds, NVIDIA's driver 580 or later, and a volume claim named scdm that holds largest/.
 #   kubectl apply -f jobs/kuberay/rayjob.yaml
 apiVersion: ray.io/v1
 kind: RayJob
@@ -19,6 +19,8 @@ spec:
     enableInTreeAutoscaling: true
     autoscalerOptions:
       version: v2
+      # Pods outlast the pauses between a job's commands, while the head reads data.
+      idleTimeoutSeconds: 900
     headGroupSpec:
       rayStartParams:
         num-cpus: "0"
@@ -39,7 +41,8 @@ spec:
               persistentVolumeClaim: {claimName: scdm}
     workerGroupSpecs:
       - groupName: gpu
-        replicas: 2
+        # The job asks for its workers once it has read the data, and waits for them.
+        replicas: 0
         minReplicas: 0
         maxReplicas: 16
         rayStartParams: {}

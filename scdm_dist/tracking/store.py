@@ -23,7 +23,8 @@ def warm_up(uri: str) -> None:
     """Do the slow part of `connect` for a local store, and write nothing."""
     database = database_file(uri)
     if database and database.exists():
-        import_module("mlflow.store.tracking.sqlalchemy_store")
+        with suppress(ImportError):  # MLflow does not promise this name
+            import_module("mlflow.store.tracking.sqlalchemy_store")
     elif database:
         _empty_store()
 

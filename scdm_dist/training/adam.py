@@ -1,7 +1,8 @@
-"""Adam with L2 decay, in place. `torch.optim` is avoided because importing it takes over a second."""
+"""Adam with L2 decay, in place. `torch.optim.Adam` is avoided: making the first takes over a second."""
 
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 
@@ -15,15 +16,14 @@ class Adam:
         self.count = torch.zeros((), dtype=torch.float32, device=values.device)
 
     def step(self, gradient: Tensor, rate: float) -> None:
-        self.count += 1
-        # The kernel behind `torch.optim.Adam(fused=True)`, on CPU and CUDA.
-        torch._fused_adam_(
+        adam(
             [self.values],
             [gradient],
             [self.mean],
             [self.square],
             [],
             [self.count],
+            fused=True,
             lr=rate,
             beta1=BETA1,
             beta2=BETA2,

@@ -2,12 +2,15 @@
 
 import itertools
 import shlex
+import tomllib
 from pathlib import Path
 
 import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
+from packaging.requirements import Requirement
+from packaging.version import Version
 
 from scdm_dist.cli import scdm
 from scdm_dist.cluster.job import JOB_FILE, Job, load_job, pack
@@ -96,9 +99,20 @@ def test_cluster_yaml_fits_rays_schema_and_installs_pinned_versions():
         assert installs
         assert all("constraints.txt" in command for command in installs)
     head, gpu = (config["available_node_types"][name] for name in ("head", "gpu"))
+    assert not head["node_config"]["ImageId"].startswith("resolve:"), "the head's role cannot read SSM"
+    assert any("cuda" in command for command in config["worker_setup_commands"])
     assert "GPU" not in head["resources"]
     assert gpu["resources"]["GPU"] > 1
     assert gpu["min_workers"] < gpu["max_workers"]
+
+
+@pytest.mark.parametrize("package", ["ray", "torch"])
+def test_no_minor_version_after_the_tested_one_is_admitted_where_private_names_are_used(package):
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    (admitted,) = (each.specifier for each in map(Requirement, listed) if each.name == package)
+    tested = Version(pinned(package))
+    assert tested in admitted
+    assert f"{tested.major}.{tested.minor + 1}" not in admitted
 
 
 def test_the_kuberay_job_agrees_with_the_project():
