@@ -79,7 +79,7 @@ def fit(
     dataset, preparation, timings = _prepare(data, chosen)
 
     # After the data's checks, since torch loads slowly.
-    from scdm_dist.api.session import left_open, uses_ray, workspace
+    from scdm_dist.api.session import left_open, local_workers, uses_ray, workspace
 
     if (
         uses_ray(workers, address, device)
@@ -87,7 +87,7 @@ def fit(
         and _is_small(dataset, chosen)
     ):
         workers, device = 0, "cpu"
-    estimate = check_size(dataset, chosen, 0 if address else workers or 0)
+    estimate = check_size(dataset, chosen, local_workers(workers, address, device))
     digests = {"data": preparation.digest, "prior knowledge": _digest_of_constraints(dataset)}
     with ExitStack() as stack:
         if folder:

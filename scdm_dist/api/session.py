@@ -36,6 +36,15 @@ def uses_ray(workers: int | None, address: str | None, device: str | None) -> bo
     return workers is None and several_gpus and find_spec("ray") is not None
 
 
+def local_workers(workers: int | None, address: str | None, device: str | None) -> int:
+    """How many workers would share this machine's memory. A cluster's have their own."""
+    if not uses_ray(workers, address, device):
+        return 0
+    from scdm_dist.cluster.connect import is_embedded
+
+    return (workers or torch.cuda.device_count() or 1) if is_embedded(address) else 0
+
+
 def left_open(workers: int | None, address: str | None, device: str | None) -> bool:
     """Whether small work may stay in this process: no workers, cluster or GPU were asked for."""
     return not (workers or address or device == "cuda")

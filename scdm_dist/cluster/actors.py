@@ -48,6 +48,8 @@ class Seat(NamedTuple):
     gpus: str
     """As in CUDA_VISIBLE_DEVICES."""
     device: str
+    has_gpu: bool
+    """Whether a CUDA build of PyTorch sees a real GPU there, even one whose driver is too old for it."""
 
 
 class Usage(NamedTuple):
@@ -99,7 +101,8 @@ class WorkerActor:
         self._server: RemoteServer | None = None
 
     def seat(self) -> Seat:
-        return Seat(ray.get_runtime_context().get_node_id(), self._gpus, self._worker.device.type)
+        node = ray.get_runtime_context().get_node_id()
+        return Seat(node, self._gpus, self._worker.device.type, torch.cuda.device_count() > 0)
 
     def run(self, work: Callable[[Worker, Any], Any], order: Order) -> tuple[Any, Usage]:
         block, shared, server = order

@@ -1,12 +1,12 @@
 """Find or start a Ray for one run, and leave things as they were afterwards."""
 
 import os
+import socket
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import ray
 import torch
-from ray._private.services import canonicalize_bootstrap_address
 from ray.exceptions import AuthenticationError
 
 from scdm_dist.cluster.addresses import require_listening
@@ -34,24 +34,28 @@ def ray_pool(
             f"With workers, device is cpu or cuda, not {device!r}: Ray gives each worker its GPU. "
             "Choose among GPUs with CUDA_VISIBLE_DEVICES."
         )
-    if address is None and "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ:
-        address = "auto"
     with ExitStack() as stack:
-        if ray.is_initialized():
-            _require_same_cluster(address)
-            placement = on_cluster(workers, device)
-        elif address in (None, "local"):
+        if is_embedded(address):
             placement = on_this_machine(workers, device)
             # Ray starts a process per CPU ahead of time, and the server needs one too.
             gpus = torch.cuda.device_count() if placement.gpus else 0
             stack.enter_context(embedded_ray(placement.workers + with_server, gpus))
         else:
-            stack.enter_context(_joined(str(address)))
-            placement = on_cluster(workers, device)
+            if ray.is_initialized():
+                _require_same_cluster(address)
+            else:
+                stack.enter_context(_joined(address or "auto"))
+            placement = on_cluster(workers, device, listener)
         pool = RayPool(placement, listener)
         stack.callback(pool.close)
         pool.start(with_server)
         yield pool
+
+
+def is_embedded(address: str | None) -> bool:
+    """Whether workers would start on a Ray of their own, on this machine."""
+    in_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+    return not ray.is_initialized() and (address == "local" or (address is None and not in_job))
 
 
 @contextmanager
@@ -75,8 +79,16 @@ def _require_same_cluster(address: str | None) -> None:
     if address is None or address in ("auto", "local") or ray.util.client.ray.is_connected():
         return
     current = ray.get_runtime_context().gcs_address
-    if address != current and canonicalize_bootstrap_address(address) != current:
+    if address != current and _endpoint(address) != _endpoint(current):
         raise InputError(
             f"This process is connected to Ray at {current}, not {address}. "
             "Leave address out to use that session, or call ray.shutdown() first."
         )
+
+
+def _endpoint(address: str) -> tuple[str, str]:
+    """The IP address and port. To Ray, loopback means this node."""
+    host, _, port = address.rpartition(":")
+    with suppress(OSError, UnicodeError):
+        host = socket.gethostbyname(host)
+    return ray.util.get_node_ip_address() if host.startswith("127.") else host, port

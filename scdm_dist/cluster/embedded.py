@@ -54,7 +54,7 @@ def private_network() -> Iterator[Path]:
     Yields a scratch folder for them. A node's API server needs more: see `embedded_ray`.
     """
     root = tempfile.gettempdir()
-    root = root if len(os.fsencode(root)) <= LONGEST_TEMP_ROOT else "/tmp"
+    root = root if len(os.fsencode(root)) <= LONGEST_TEMP_ROOT or os.name == "nt" else "/tmp"
     with tempfile.TemporaryDirectory(prefix="scdm-", dir=root, ignore_cleanup_errors=True) as scratch:
         settings = {
             "RAY_TMPDIR": scratch,

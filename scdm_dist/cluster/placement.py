@@ -1,4 +1,4 @@
-"""How many workers there are and what each reserves. Ray waits for ever for what it lacks, so ask first."""
+"""How many workers there are and what each reserves. Ray waits for ever for what it cannot get."""
 
 import math
 import os
@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 import ray
 import torch
-from ray._private.state import state
 from ray._private.utils import get_num_cpus
 
-from scdm_dist.errors import InputError
+from scdm_dist.cluster.autoscaler import is_coming, is_granted, latest_report, request
+from scdm_dist.errors import InputError, RunError
+from scdm_dist.execution.events import Listener, Noted
 
 MOST_WORKERS_PER_CORE = 4
 MOST_DEFAULT_CPU_WORKERS = 16
@@ -27,13 +28,11 @@ class Placement:
     """Reserved by each worker, beside one CPU."""
     threads: int = 1
     needs_cuda: bool = False
-    elastic: bool = False
-    """Whether the cluster adds nodes on demand."""
-
-    @property
-    def patience(self) -> float:
-        """Seconds to wait for a worker to start."""
-        return GROWTH_SECONDS if self.elastic else START_SECONDS
+    embedded: bool = False
+    growing: bool = False
+    """Whether some workers wait for nodes that the cluster is adding."""
+    patience: float = START_SECONDS
+    """Seconds to wait for a worker to start."""
 
 
 def on_this_machine(workers: int | None, device: str | None) -> Placement:
@@ -54,44 +53,55 @@ def on_this_machine(workers: int | None, device: str | None) -> Placement:
         threads = max(1, min(threads, int(limit)))
     # Ray counts in ten-thousandths, and a share that was rounded up would not fit.
     share = math.floor(1e4 / math.ceil(workers / gpus)) / 1e4 if gpus else 0
-    return Placement(workers, share, threads, needs_cuda=device == "cuda")
+    return Placement(workers, share, threads, needs_cuda=device == "cuda", embedded=True)
 
 
-def on_cluster(workers: int | None, device: str | None) -> Placement:
-    """One worker per GPU if the cluster has or can get GPUs, else one per CPU."""
+def on_cluster(workers: int | None, device: str | None, notify: Listener = lambda _: None) -> Placement:
+    """One worker per GPU, or else per CPU. A cluster that has too few of both is asked for GPUs first."""
     present = ray.cluster_resources()
-    ceiling = _autoscaling_ceiling()
-    most = {name: int(max(present.get(name, 0), ceiling.get(name, 0))) for name in ("CPU", "GPU")}
-    resource = "GPU" if device == "cuda" or (device is None and most["GPU"]) else "CPU"
-    if workers is None:
-        workers = max(1, int(present.get(resource, 0)))
-        workers = workers if resource == "GPU" else min(workers, MOST_DEFAULT_CPU_WORKERS)
-    elastic = ceiling.get(resource, 0) > present.get(resource, 0)
-    for name in dict.fromkeys((resource, "CPU")):
-        if workers > most[name]:
+    if device or present.get("GPU"):
+        choices = ["CPU" if device == "cpu" else "GPU"]
+    else:
+        choices = ["CPU"] if present.get("CPU", 0) >= (workers or 1) else ["GPU", "CPU"]
+    not_before = time.monotonic() + RELEASE_SECONDS
+    for resource in choices:
+        count, growing = workers or _default_workers(resource), False
+        needs = dict.fromkeys((resource, "CPU"), 1.0)
+        if _shortage(needs, count):
+            with request([needs] * count) as group:
+                if not is_coming(group, resource, not_before):
+                    continue
+                if growing := not is_granted(group):
+                    notify(Noted(f"Waiting for the cluster to add nodes with {resource}s."))
+                if not workers and not is_granted(group, GROWTH_SECONDS):
+                    raise RunError(f"No node came within {GROWTH_SECONDS} s. `ray status` shows why.")
+            count = workers or _default_workers(resource)
+        patience = GROWTH_SECONDS if growing or latest_report() else START_SECONDS
+        return Placement(
+            count, needs.get("GPU", 0), needs_cuda=device == "cuda", growing=growing, patience=patience
+        )
+    raise InputError(_shortage(needs, count) or f"No node has a free CPU beside each of {count} free GPUs.")
+
+
+def _default_workers(resource: str) -> int:
+    present = max(1, int(ray.cluster_resources().get(resource, 0)))
+    return present if resource == "GPU" else min(present, MOST_DEFAULT_CPU_WORKERS)
+
+
+def _shortage(needs: dict[str, float], workers: int) -> str | None:
+    """Why the workers do not fit just now."""
+    present, free = ray.cluster_resources(), ray.available_resources()
+    for name in needs:
+        asked = f"{workers} workers need one {name} each, and"
+        if workers > (most := int(present.get(name, 0))):
             remedy = "Ask for fewer workers" + (", or for device cpu." if name == "GPU" else ".")
-            raise InputError(
-                f"{workers} workers need one {name} each, and the cluster has {most[name]}. {remedy}"
+            return f"{asked} the cluster has {most} and cannot add enough. {remedy}"
+        if workers > free.get(name, 0):
+            return (
+                f"{asked} other work leaves {free.get(name, 0):g} free on the cluster. "
+                "Ask for fewer workers, or wait for that work to end."
             )
-        if not elastic:
-            _require_free(name, workers)
-    return Placement(workers, float(resource == "GPU"), needs_cuda=device == "cuda", elastic=elastic)
-
-
-def _autoscaling_ceiling() -> dict[str, int]:
-    """The most of each resource that the autoscaler may provide. A Ray Client connection cannot tell."""
-    return {} if ray.util.client.ray.is_connected() else state.get_max_resources_from_cluster_config() or {}
-
-
-def _require_free(resource: str, count: int) -> None:
-    deadline = time.monotonic() + RELEASE_SECONDS
-    while (free := ray.available_resources().get(resource, 0)) < count:
-        if time.monotonic() > deadline:
-            raise InputError(
-                f"{count} workers need one {resource} each, and other work leaves {free:g} free on the "
-                "cluster. Ask for fewer workers, or wait for that work to end."
-            )
-        time.sleep(0.1)
+    return None
 
 
 def _allowed_cores() -> int:

@@ -75,9 +75,7 @@ class RayPool:
             self.members.append(self._hire(rank))
         if with_server and not self._placement.gpus:
             self.server_actor = self._start_server()  # Loads PyTorch while the workers do.
-        if self._placement.elastic:
-            self._notify(Noted("Waiting for the cluster to provide workers."))
-        while len(self._seated()) < (1 if self._placement.elastic else self.size):
+        while len(self._seated()) < (1 if self._placement.growing else self.size):
             self._next_answer([])
         if with_server:
             self._host(0, None)
@@ -190,8 +188,11 @@ class RayPool:
             return
         if seat.gpus and seat.device != "cuda":
             problem = f"Worker {member.rank} was given GPU {seat.gpus}, which its PyTorch cannot use"
-            if self._placement.needs_cuda:
-                raise RunError(f"{problem}. Install a CUDA build of PyTorch there, or leave device out.")
+            # On a cluster it would keep a real GPU from others, and compute on one CPU thread.
+            if self._placement.needs_cuda or (seat.has_gpu and not self._placement.embedded):
+                raise RunError(
+                    f"{problem}. Install a PyTorch for that node's CUDA driver, or ask for device cpu."
+                )
             self._notify(Noted(f"{problem}: it runs on the CPU."))
 
     def _replace(self, member: Member, loss: LostError) -> None:

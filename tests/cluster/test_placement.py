@@ -1,21 +1,23 @@
 """Workers on a cluster of two nodes with logical GPUs, from within a caller's own Ray session."""
 
 from collections import Counter
+from contextlib import closing
 
 import pytest
 import ray
 import torch
-from ray._raylet import GCS_AUTOSCALER_CLUSTER_CONFIG_KEY, GCS_AUTOSCALER_STATE_NAMESPACE
-from ray.core.generated.autoscaler_pb2 import ClusterConfig
-from ray.experimental import internal_kv
 
 from benchmarks.local_cluster import local_cluster
+from scdm_dist.api.session import local_workers
 from scdm_dist.cluster import placement
+from scdm_dist.cluster.actors import WorkerActor
 from scdm_dist.cluster.connect import ray_pool
 from scdm_dist.cluster.embedded import driver
+from scdm_dist.cluster.pool import RayPool
 from scdm_dist.errors import InputError, RunError
 from scdm_dist.execution.events import Noted, Recovered
 from scdm_dist.execution.pool import ServerLostError
+from tests.api.systems import quick_fit
 from tests.cluster.work import Tally, report, whereabouts
 
 pytestmark = [
@@ -32,24 +34,19 @@ def cluster():
 
 
 @pytest.mark.parametrize(("workers", "device", "lacking"), [(4, None, "GPU"), (5, "cpu", "CPU")])
-def test_more_workers_than_the_cluster_has_room_for_are_refused(cluster, workers, device, lacking):
+def test_more_workers_than_the_cluster_has_room_for_are_refused(
+    cluster, workers, device, lacking, monkeypatch
+):
+    monkeypatch.setattr(placement, "RELEASE_SECONDS", 0)
     with pytest.raises(InputError, match=f"need one {lacking} each"), ray_pool(workers, None, device, print):
         pass
 
 
-def test_a_cluster_that_can_grow_starts_with_the_workers_it_has(cluster):
-    """Its limits are published here as Ray's autoscaler publishes them."""
-    limits = ClusterConfig(node_group_configs=[{"resources": {"CPU": 8, "GPU": 4}, "max_count": 2}])
-    key, space = GCS_AUTOSCALER_CLUSTER_CONFIG_KEY, GCS_AUTOSCALER_STATE_NAMESPACE
-    internal_kv._internal_kv_put(key, limits.SerializeToString(), namespace=space)
-    try:
-        assert placement.on_cluster(8, None).patience == placement.GROWTH_SECONDS
-        with pytest.raises(InputError, match="the cluster has 8"):
-            placement.on_cluster(9, None)
-        with ray_pool(8, None, None, print) as pool:
-            assert list(pool.map(lambda worker, block: block, range(20))) == list(range(20))
-    finally:
-        internal_kv._internal_kv_del(key, namespace=space)
+def test_a_cluster_that_is_growing_starts_with_the_workers_it_has(cluster):
+    pool = RayPool(placement.Placement(4, gpus=2, growing=True), print)
+    with closing(pool):
+        pool.start(with_server=False)
+        assert list(pool.map(lambda worker, block: block, range(20))) == list(range(20))
 
 
 def test_each_gpu_gets_one_worker_and_a_lost_node_leaves_the_rest_to_go_on(cluster, monkeypatch):
@@ -83,7 +80,7 @@ def test_each_gpu_gets_one_worker_and_a_lost_node_leaves_the_rest_to_go_on(clust
 
 
 def test_the_callers_session_is_left_running_with_its_resources_free(cluster):
-    with ray_pool(1, cluster.address, "cpu", print) as pool:
+    with ray_pool(1, cluster.address.replace("127.0.0.1", "localhost"), "cpu", print) as pool:
         assert [gpus for _, _, gpus, _ in pool.map(whereabouts, [0])] == [[]]
     assert ray.get(ray.remote(num_cpus=2, num_gpus=1)(lambda: "free").remote(), timeout=120) == "free"
 
@@ -91,6 +88,29 @@ def test_the_callers_session_is_left_running_with_its_resources_free(cluster):
 def test_cuda_is_never_silently_swapped_for_the_cpu(cluster):
     with pytest.raises(RunError, match="PyTorch cannot use"), ray_pool(1, None, "cuda", print):
         pass
+
+
+def test_a_real_gpu_whose_driver_is_too_old_is_not_held_idle(cluster, monkeypatch):
+    """PyTorch then counts the GPU, and says that CUDA is not available."""
+
+    class OnOldDriver(WorkerActor):
+        def seat(self):
+            torch.cuda.device_count = lambda: 1
+            return super().seat()
+
+    monkeypatch.setattr("scdm_dist.cluster.pool.WorkerActor", OnOldDriver)
+    with pytest.raises(RunError, match="CUDA driver"), ray_pool(1, None, None, print):
+        pass
+
+
+def test_only_workers_on_this_machine_are_charged_to_its_memory(cluster, monkeypatch):
+    monkeypatch.setattr(placement, "RELEASE_SECONDS", 0)
+    with pytest.raises(InputError, match="the cluster has"):
+        quick_fit(workers=1000)
+    monkeypatch.setattr(ray, "is_initialized", lambda: False)
+    assert [local_workers(64, address, None) for address in (None, "local", "auto")] == [64, 64, 0]
+    monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")
+    assert local_workers(64, None, None) == 0
 
 
 def test_more_workers_than_gpus_share_them_on_one_machine(monkeypatch):
