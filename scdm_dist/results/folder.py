@@ -1,12 +1,13 @@
 """Who may write to a run folder: one process at a time, and never over someone else's files."""
 
-import fcntl
 import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock, Timeout
 
 from scdm_dist.errors import InputError, RunError
 from scdm_dist.files import atomic_path
@@ -59,16 +60,14 @@ def claim(folder: Path, resume: bool = False) -> Iterator[Path]:
     check_free(folder, resume)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock = (folder / LOCK).open("a")
+        held = FileLock(folder / LOCK).acquire(blocking=False)
+    except Timeout:
+        raise InputError(
+            f"Another process is writing to {folder}. Wait for it, or choose another folder."
+        ) from None
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}. Choose another folder.") from error
-    with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(
-                f"Another process is writing to {folder}. Wait for it, or choose another folder."
-            ) from None
+    with held:
         check_free(folder, resume)  # another writer may have come and gone
         yield folder
 

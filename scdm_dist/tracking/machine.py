@@ -1,7 +1,6 @@
 """What a run records about the software and the machine."""
 
 import platform
-import resource
 import sys
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
@@ -9,7 +8,7 @@ from importlib.metadata import PackageNotFoundError, version
 from scdm_dist import __version__
 
 MODEL_LIBRARIES = (
-    *("h5py", "mlflow", "numpy", "pandas", "psutil", "pyarrow"),
+    *("filelock", "h5py", "mlflow", "numpy", "pandas", "psutil", "pyarrow"),
     *("pydantic", "pyyaml", "rich", "safetensors", "scipy", "threadpoolctl", "torch"),
 )
 
@@ -30,9 +29,19 @@ def versions() -> dict[str, str]:
 
 def peak_memory() -> dict[str, float]:
     """The most that this process has held, in bytes."""
-    unit = 1 if sys.platform == "darwin" else 1024
-    peaks = {"driver": float(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit)}
+    peaks = {"driver": float(_peak_resident_bytes())}
     torch = sys.modules.get("torch")
     if torch and torch.cuda.is_initialized():
         peaks["gpu"] = float(torch.cuda.max_memory_allocated())
     return peaks
+
+
+def _peak_resident_bytes() -> int:
+    try:
+        import resource
+    except ImportError:  # Windows
+        import psutil
+
+        memory = psutil.Process().memory_info()
+        return getattr(memory, "peak_wset", memory.rss)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
