@@ -14,5 +14,4 @@ def command(tracking_uri: str | None, port: int) -> None:
 
     uri = address.tracking_uri(tracking_uri)
     ui.check_store(uri)
-    click.echo(f"http://{ui.HOST}:{port}")
-    ui.serve(uri, port)
+    ui.serve(uri, port, click.echo)

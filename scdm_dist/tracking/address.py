@@ -12,6 +12,10 @@ def tracking_uri(uri: str | None = None) -> str:
     return uri or os.environ.get("MLFLOW_TRACKING_URI") or f"{SQLITE}{Path('mlflow.db').absolute()}"
 
 
+def experiment_name() -> str:
+    return os.environ.get("MLFLOW_EXPERIMENT_NAME") or "scdm"
+
+
 def database_file(uri: str) -> Path | None:
     """The file of a plain SQLite store."""
     plain = uri.startswith(SQLITE) and "?" not in uri

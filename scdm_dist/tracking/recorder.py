@@ -1,25 +1,23 @@
 """Writes one MLflow run. Every action may be repeated, and what the run already holds is not logged again."""
 
 import json
-import os
 import re
 import tempfile
 from collections import defaultdict
 from pathlib import Path
 
 from mlflow import MlflowClient, MlflowException
-from mlflow.entities import Dataset, DatasetInput, LoggedModelOutput, Metric, Param
+from mlflow.entities import Dataset, DatasetInput, LoggedModel, LoggedModelOutput, Metric, Param
 from mlflow.entities import Run as StoredRun
 from mlflow.models import Model
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 
 from scdm_dist.files import atomic_path
-from scdm_dist.tracking.address import database_file
+from scdm_dist.tracking.address import database_file, experiment_name
 from scdm_dist.tracking.machine import versions
 from scdm_dist.tracking.model import save_model
 from scdm_dist.tracking.store import connect, warm_up
 
-EXPERIMENT = "scdm"
 TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}
 """Without this tag MLflow's pages open on traces of language models."""
 LONGEST_DIGEST = 36
@@ -29,7 +27,7 @@ def is_refusal(error: Exception) -> bool:
     """Whether the request itself is at fault, so that asking again cannot help."""
     if isinstance(error, MlflowException):
         return error.get_http_status_code() in (400, 403, 404)
-    return isinstance(error, FileNotFoundError | PermissionError | TypeError | ValueError)
+    return isinstance(error, FileNotFoundError | ImportError | PermissionError | TypeError | ValueError)
 
 
 def _key(name: str) -> str:
@@ -40,6 +38,7 @@ def _key(name: str) -> str:
 class Recorder:
     def __init__(self) -> None:
         self.run_id = ""
+        self._model: LoggedModel | None = None
         self._curves: defaultdict[str, dict[int, float]] = defaultdict(dict)
 
     def prepare(self, uri: str) -> None:
@@ -103,16 +102,22 @@ class Recorder:
         """Log the files of a saved run as the model `model`."""
         if self._run.outputs and self._run.outputs.model_outputs:
             return
-        logged = self._client.create_logged_model(self._run.info.experiment_id, "model", self.run_id)
+        experiment = self._run.info.experiment_id
+        logged = self._model = self._model or self._client.create_logged_model(
+            experiment, "model", self.run_id
+        )
         model = Model(logged.artifact_location, self.run_id, model_id=logged.model_id)
         with tempfile.TemporaryDirectory() as folder:
             save_model(model, [Path(path) for path in paths], Path(folder))
             self._client.log_model_artifacts(logged.model_id, folder)
         self._client.finalize_logged_model(logged.model_id, "READY")
         self._client.log_outputs(self.run_id, [LoggedModelOutput(logged.model_id, step=0)])
+        self._model = None
 
     def end(self, status: str) -> None:
         self._client.set_terminated(self.run_id, status)
+        if self._model:  # its files did not arrive
+            self._client.finalize_logged_model(self._model.model_id, "FAILED")
 
     def _find(self, run_id: str | None) -> StoredRun | None:
         try:
@@ -131,7 +136,7 @@ class Recorder:
         return self._client.create_run(experiment, tags=tags, run_name=name)
 
     def _experiment(self, uri: str) -> str:
-        name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or EXPERIMENT
+        name = experiment_name()
         if existing := self._client.get_experiment_by_name(name):
             return existing.experiment_id
         # Beside the database, where MLflow would choose the current folder.

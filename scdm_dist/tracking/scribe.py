@@ -8,8 +8,10 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -30,6 +32,9 @@ LAST_TRIES_SECONDS = 1.0
 RETRY_PAUSE_SECONDS = 0.4
 GATHER_SECONDS = 1.0
 """How long metrics may wait for others to share a request with."""
+
+UPLOADS = ("artifacts", "text", "model")
+"""These go to the artifact store, which can fail or hang while the runs' own store is well."""
 
 BATCH = 1000
 """Metrics that one request may hold."""
@@ -87,19 +92,25 @@ class Scribe:
             action, arguments = self._next()
             if not self._run_id and self._closed.is_set() and not self._ended:
                 return  # the fit was killed, and its resumption may be opening a run by now
-            started = time.monotonic()
-            self._report(self._allowance(arguments))
+            started, allowance = time.monotonic(), self._allowance(arguments)
+            self._report(allowance + (LAST_TRIES_SECONDS if action in UPLOADS else 0))
             try:
-                getattr(recorder, action)(**arguments)
+                perform = partial(getattr(recorder, action), **arguments)
+                _within(allowance, perform) if action in UPLOADS else perform()
             except Exception as error:
-                cause = without_credentials(str(error) or repr(error)).splitlines()[0]
+                cause = _describe(error)
                 if action == "open" or not is_refusal(error):
                     self._outage, failing_since = cause, min(failing_since, started)
-                    if self._closed.is_set() and time.monotonic() - failing_since > LAST_TRIES_SECONDS:
+                    if not (self._closed.is_set() and time.monotonic() - failing_since > LAST_TRIES_SECONDS):
+                        self._backlog.appendleft((action, arguments))
+                        self._report(ACTION_SECONDS)
+                        time.sleep(RETRY_PAUSE_SECONDS)
+                        continue
+                    if action not in UPLOADS:
                         return
-                    self._backlog.appendleft((action, arguments))
-                    self._report(ACTION_SECONDS)
-                    time.sleep(RETRY_PAUSE_SECONDS)
+                    # The run can still get its status.
+                    self._backlog = deque(each for each in self._backlog if each[0] not in UPLOADS)
+                    self._refusal = cause
                     continue
                 self._refusal = cause
             self._run_id, self._outage, failing_since = recorder.run_id or None, None, math.inf
@@ -108,11 +119,8 @@ class Scribe:
         """How long the fit should wait for a request, once it has nothing else to do."""
         if "uri" in arguments:
             self._local = database_file(arguments["uri"]) is not None
-        if self._local:
-            return LOCAL_SECONDS
-        if self._outage:
-            return RETRY_SECONDS
-        return ACTION_SECONDS + _size(arguments.get("paths", ())) / SLOWEST_UPLOAD
+        seconds = LOCAL_SECONDS if self._local else RETRY_SECONDS if self._outage else ACTION_SECONDS
+        return seconds + _size(arguments.get("paths", ())) / SLOWEST_UPLOAD
 
     def _next(self) -> Request:
         action, arguments = self._backlog.popleft()
@@ -129,13 +137,29 @@ class Scribe:
             print(json.dumps({**state, "seconds": seconds}), file=self._reports, flush=True)
 
 
+def _within(seconds: float, perform: Callable[[], None]) -> None:
+    """Cloud clients retry for minutes and cannot be interrupted, so one that is late is left behind."""
+    try:
+        ThreadPoolExecutor(1).submit(perform).result(seconds)
+    except TimeoutError as error:
+        raise TimeoutError(str(error) or "its artifact store did not answer in time") from error
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        package = "boto3" if error.name == "botocore" else error.name
+        return f"the store needs the package {package}, which is not installed"
+    return without_credentials(str(error) or repr(error)).splitlines()[0]
+
+
 def _size(paths: Iterable[str]) -> int:
     files = (file for path in map(Path, paths) for file in (path, *path.rglob("*")))
     return sum(file.stat().st_size for file in files if file.is_file())
 
 
 def main() -> None:
-    os.nice(5)  # training comes first
+    if hasattr(os, "nice"):
+        os.nice(5)  # training comes first
     gc.set_threshold(500_000)  # loading MLflow and its store makes many objects and little garbage
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", str(REQUEST_SECONDS))
     reports = os.fdopen(os.dup(sys.stdout.fileno()), "w")

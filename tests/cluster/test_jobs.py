@@ -1,29 +1,31 @@
-"""Jobs on a real head with token authentication, watched by a real Prometheus."""
+"""Jobs on a head with no CPU and a node that shares no folder with it, watched by a real Prometheus."""
 
 import json
 import math
 import os
 import shutil
 import signal
-import socket
 import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from tempfile import mkdtemp
 
 import pandas as pd
 import psutil
 import pytest
 import requests
 import yaml
+from pyarrow import fs
 from ray.job_submission import JobSubmissionClient
 
 import scdm_dist as sd
-from benchmarks.local_cluster import actor_processes, local_cluster
+from benchmarks.local_cluster import actor_processes, can_hide_folders, free_port, local_cluster, node_apart
 from scdm_dist.cluster.job import Job
 from scdm_dist.cluster.submission import Submitter
+from tests.tracking.stores import new_store
 
 pytestmark = pytest.mark.ray
 ROOT = Path(__file__).parents[2]
@@ -31,8 +33,12 @@ BIN = Path(sys.executable).parent
 
 
 @pytest.fixture(scope="module")
-def cluster():
-    with local_cluster({"num_cpus": 1}, job_api=True) as cluster:
+def cluster(tmp_path_factory):
+    with local_cluster({"num_cpus": 0}, job_api=True) as cluster, ExitStack() as stack:
+        if can_hide_folders():
+            stack.enter_context(node_apart(cluster, 1, [tmp_path_factory.getbasetemp()]))
+        else:
+            cluster.add_node(num_cpus=1)
         cluster.url = f"http://{cluster.webui_url}"
         yield cluster
         agents = [psutil.Process(process.pid) for _, process in cluster.head_node.live_processes()]
@@ -64,9 +70,35 @@ def write_job(**job):
     return "job.yaml"
 
 
+def fetched(url):
+    folder = mkdtemp(dir=".")
+    fs.copy_files(url, str(Path(folder).absolute()))
+    return sd.load(folder)
+
+
 def query(database, sql):
     with closing(sqlite3.connect(database)) as connection:
         return connection.execute(sql).fetchall()
+
+
+FIT_APART = """
+import os, sys, ray, scdm_dist as sd
+from scdm_dist.cluster.autoscaler import latest_report
+ray.init(sys.argv[1])
+assert not latest_report(), "a fixed cluster has an autoscaler too, which only watches"
+assert not ray.get(ray.remote(lambda paths: any(map(os.path.exists, paths))).remote(sys.argv[2:]))
+sd.fit(sys.argv[2], lag=2, workers=1, out="run")
+"""
+
+
+@pytest.mark.skipif(not can_hide_folders(), reason="no mount namespace can be made here")
+def test_a_fit_on_a_node_that_sees_none_of_its_files_gives_the_same_scores(cluster, series):
+    files = [series, Path.home() / "ray_bootstrap_config.yaml"]
+    assert all(map(os.path.exists, files))
+    done = run([sys.executable, "-c", FIT_APART, cluster.address, *files])
+    assert done.returncode == 0, done.stderr
+    there, here = (each.scores().fillna(0).to_numpy() for each in (sd.load("run"), sd.fit(series, lag=2)))
+    assert abs(there - here).max() < 1e-4 * abs(here).max()
 
 
 def test_the_small_job_leaves_a_graph_and_an_mlflow_run_which_an_attribution_job_explains(cluster, tmp_path):
@@ -91,20 +123,24 @@ def test_the_small_job_leaves_a_graph_and_an_mlflow_run_which_an_attribution_job
     assert pd.read_parquet(out / "attributions.parquet")["total"].abs().sum() > 0
 
 
-def test_a_sweep_nests_its_runs_copies_results_to_a_url_and_resumes(cluster, series, tmp_path):
+def test_a_sweep_nests_its_runs_copies_results_to_s3_and_resumes(
+    cluster, series, bucket, s3_variables, tmp_path
+):
     fit = (
         "scdm fit series.csv --out $out/run --lag 1 --preset paper --workers 0 --set steps=5 --set seed=$seed"
     )
-    job = write_job(commands=[fit], sweep={"seed": [0, -1]}, files=[series.name])
-    command = submission(cluster, job, "--out", (tmp_path / "bucket").as_uri())
-    store = {"MLFLOW_TRACKING_URI": f"sqlite:///{tmp_path / 'team.db'}"}
+    job = write_job(
+        commands=[fit], sweep={"seed": [0, -1]}, files=[series.name], runtime_env={"env_vars": s3_variables}
+    )
+    command = submission(cluster, job, "--out", f"{bucket}/sweep")
+    store = {"MLFLOW_TRACKING_URI": new_store(tmp_path / "team.db")}
     assert run(command, **store).returncode == 2
-    assert sd.load(tmp_path / "bucket/seed=0/run").config.seed == 0
+    assert fetched(f"{bucket}/sweep/seed=0/run").config.seed == 0
 
     done = run([*command, "--set", "seed=0,1", "--resume"], **store)
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.count("Already done") == 1
-    assert sd.load(tmp_path / "bucket/seed=1/run").config.seed == 1
+    assert fetched(f"{bucket}/sweep/seed=1/run").config.seed == 1
     children = "SELECT value FROM tags JOIN runs USING (run_uuid) WHERE key = 'mlflow.parentRunId'"
     parents = query(tmp_path / "team.db", f"{children} AND status = 'FINISHED'")
     assert parents == 2 * query(tmp_path / "team.db", "SELECT run_uuid FROM runs WHERE name = 'trial'")
@@ -155,8 +191,7 @@ def prometheus(cluster, folder):
     files[0] = files[0].replace("/tmp/ray", cluster.head_node.temp_dir)
     config["global"]["scrape_interval"] = "1s"
     (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"127.0.0.1:{free.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     options = [f"--config.file={folder}/prometheus.yml", f"--storage.tsdb.path={folder}/series"]
     with started(["prometheus", *options, f"--web.listen-address={address}"]):
         yield f"http://{address}/api/v1"

@@ -1,5 +1,6 @@
 """A disturbed fit ends with the undisturbed scores. `python -m benchmarks.recovery` has the whole matrix."""
 
+import multiprocessing
 import os
 import resource
 import signal
@@ -20,9 +21,9 @@ from benchmarks.recovery import (
     Striker,
     difference,
     fit,
-    fit_elsewhere,
     undisturbed,
 )
+from tests.tracking.stores import new_store
 
 pytestmark = pytest.mark.ray
 
@@ -73,10 +74,20 @@ def fill_the_disk():
     resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 
 
-def test_an_interrupted_driver_resumes_in_the_same_mlflow_run(cluster, tmp_path):
-    settings = {"preset": "paper", "steps": 200}
+def fit_elsewhere(settings, **where):
+    """Returns the exit code. Forked from a process that has done the imports, once."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["benchmarks.recovery", "scdm_dist.api.fit", "scdm_dist.cluster.connect"])
+    process = context.Process(target=fit, args=(settings,), kwargs=where)
+    process.start()
+    process.join()
+    return process.exitcode
+
+
+def test_an_interrupted_driver_resumes_in_the_same_mlflow_run(cluster, baseline, tmp_path):
+    settings = SETTINGS["paper"]
     where = {"address": cluster.address, "workers": 2, "out": tmp_path / "run", "resume": True}
-    where["track"] = f"sqlite:///{tmp_path / 'mlflow.db'}"
+    where["track"] = new_store(tmp_path / "mlflow.db")
     for strike, exit_code in [
         (partial(signal_soon, signal.SIGTERM), 128 + signal.SIGTERM),
         (partial(signal_soon, signal.SIGINT), 1),
@@ -88,7 +99,7 @@ def test_an_interrupted_driver_resumes_in_the_same_mlflow_run(cluster, tmp_path)
 
     watcher = Striker({}, print)
     scores = fit(settings, **where, listeners=[watcher])
-    assert difference(scores, undisturbed(cluster, settings)[0]) < TOLERANCE
+    assert difference(scores, baseline("paper")[0]) < TOLERANCE
     assert watcher.chances.count("train") < settings["steps"] - 10
     with closing(sqlite3.connect(tmp_path / "mlflow.db")) as store:
         assert store.execute("SELECT status FROM runs").fetchall() == [("FINISHED",)]

@@ -1,6 +1,15 @@
-"""Reading back what was logged."""
+"""Making a store, and reading back what was logged."""
 
 from mlflow import MlflowClient
+
+from scdm_dist.tracking.store import connect
+
+
+def new_store(database):
+    """Made here, where MLflow's migrations run once, and not again in each tracking process."""
+    uri = f"sqlite:///{database}"
+    connect(uri)
+    return uri
 
 
 def runs_in(uri):

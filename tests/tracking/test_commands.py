@@ -2,10 +2,8 @@
 
 import contextlib
 import os
-import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
 from urllib.request import urlopen
 
@@ -16,6 +14,7 @@ import psutil
 import pytest
 
 import scdm_dist as sd
+from benchmarks.local_cluster import free_port
 from tests.report.runs import ODD_NAMES, chain
 from tests.tracking.stores import curve, runs_in
 
@@ -31,12 +30,6 @@ model.predict(pd.read_parquet(sys.argv[2])).to_parquet("forecast.parquet")
 def scdm(*arguments, folder=None, **environment):
     command = [*SCDM, *map(str, arguments)]
     return subprocess.run(command, cwd=folder, env=os.environ | environment, capture_output=True, text=True)
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 @pytest.fixture(scope="module")
@@ -74,11 +67,11 @@ def assert_holds_the_run(uri, logged, run):
 
 def test_a_fit_is_tracked_by_default_and_logging_it_again_adds_nothing(fitted):
     folder, uri = fitted
-    for _ in range(2):
+    for again in (False, True):
+        assert not again or scdm("log", "run", folder=folder).returncode == 0
         (logged,) = runs_in(uri)
         assert_holds_the_run(uri, logged, sd.load(folder / "run"))
         assert len(curve(uri, logged.info.run_id, "seconds/train")) == 1
-        assert scdm("log", "run", folder=folder).returncode == 0
 
 
 def test_the_model_forecasts_in_a_new_process_and_holds_no_pickle(fitted):
@@ -96,19 +89,16 @@ def test_the_model_forecasts_in_a_new_process_and_holds_no_pickle(fitted):
 
 @contextlib.contextmanager
 def ui(uri, port):
-    with subprocess.Popen([*SCDM, "ui", "--tracking-uri", uri, "--port", str(port)]) as server:
+    """Yields its process and the address that it prints."""
+    command = [*SCDM, "ui", "--tracking-uri", uri, "--port", str(port)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
-            while server.poll() is None:
-                with contextlib.suppress(OSError), urlopen(f"http://127.0.0.1:{port}") as home:
-                    assert b"MLflow" in home.read()
-                    break
-                time.sleep(0.3)
-            yield psutil.Process(server.pid)
+            yield psutil.Process(server.pid), server.stdout.readline().strip()
         finally:
             server.terminate()
 
 
-def test_a_fit_outlives_a_dead_server_and_is_logged_once_the_ui_serves_it(fitted, uri):
+def test_a_fit_outlives_a_dead_server_and_is_logged_once_the_ui_serves_it(fitted, unmade):
     port = free_port()
     address = f"http://127.0.0.1:{port}"
     chain(ODD_NAMES).to_parquet("series.parquet")
@@ -118,10 +108,14 @@ def test_a_fit_outlives_a_dead_server_and_is_logged_once_the_ui_serves_it(fitted
     assert not Path("mlflow.db").exists()
     assert scdm("log", "run", "--tracking-uri", address).returncode == 1
 
-    assert scdm("ui", "--tracking-uri", uri).returncode == 2
+    assert scdm("ui", "--tracking-uri", unmade).returncode == 2
     Path("store").mkdir()
     Path("store/mlflow.db").write_bytes((fitted[0] / "mlflow.db").read_bytes())
-    with ui(uri, port) as server:
+    with ui(unmade, port) as (server, page):
+        assert page == f"{address}/#/experiments/{runs_in(fitted[1])[0].info.experiment_id}/runs"
+        with urlopen(page) as home:
+            assert b"MLflow" in home.read()
+        assert "--port" in scdm("ui", "--tracking-uri", unmade, "--port", port).stderr
         family = [server, *server.children(recursive=True)]
         listening = {c.laddr for process in family for c in process.net_connections() if c.status == "LISTEN"}
         assert listening == {("127.0.0.1", port)}

@@ -95,8 +95,6 @@ def test_a_sweep_nests_its_runs_and_a_failure_is_recorded(uri, monkeypatch):
 
 
 def test_the_callers_own_mlflow_is_left_as_it_was(uri):
-    with track(uri, "first", {}):
-        pass
     mlflow.set_tracking_uri(uri)
     try:
         with mlflow.start_run() as own:
@@ -110,11 +108,12 @@ def test_the_callers_own_mlflow_is_left_as_it_was(uri):
             assert (stored.info.status, stored.data.params, stored.data.metrics) == ("RUNNING", {}, {})
     finally:
         mlflow.set_tracking_uri(None)
-    assert len(runs_in(uri)) == 3
+    assert len(runs_in(uri)) == 2
 
 
 @pytest.mark.parametrize("server", ["dead", "hanging"])
-def test_a_failing_server_costs_a_warning_without_its_password(server):
+def test_a_failing_server_costs_a_warning_without_its_password(server, monkeypatch):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "1")
     with socket.socket() as port:
         port.bind(("127.0.0.1", 0))
         if server == "hanging":
@@ -127,26 +126,26 @@ def test_a_failing_server_costs_a_warning_without_its_password(server):
     assert "hunter2" not in str(caught[0].message)
 
 
-def test_what_an_outage_held_back_arrives_when_the_store_returns(uri):
+def test_what_an_outage_held_back_arrives_when_the_store_returns(unmade):
     Path("store").write_text("a file where the store's folder should be")
-    with track(uri, "a", {}) as tracker:
+    with track(unmade, "a", {}) as tracker:
         tracker(Measured(1, {"train_loss": 1.0}))
         assert tracker.run_id is None
         Path("store").unlink()
         while tracker.problem:
             time.sleep(0.05)
-    assert curve(uri, tracker.run_id, "train_loss") == [(1, 1.0)]
+    assert curve(unmade, tracker.run_id, "train_loss") == [(1, 1.0)]
 
 
-def test_a_head_start_stores_nothing_and_leaves_no_process(uri):
+def test_a_head_start_stores_nothing_and_leaves_no_process(unmade):
     before = psutil.Process().children()
-    with head_start(uri):
+    with head_start(unmade):
         pass
     assert not Path("store").exists()
-    with head_start(uri), track(uri, "a", {}):
+    with head_start(unmade), track(unmade, "a", {}):
         assert len(psutil.Process().children()) == len(before) + 1
     assert psutil.Process().children() == before
-    assert runs_in(uri)[0].info.status == "FINISHED"
+    assert runs_in(unmade)[0].info.status == "FINISHED"
 
 
 def test_one_refused_request_does_not_stop_the_rest(uri):
@@ -173,14 +172,16 @@ def test_an_argument_comes_before_the_environment(monkeypatch):
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="strace is not installed")
-def test_local_tracking_contacts_nothing_outside_tests_either(uri):
+def test_local_tracking_contacts_nothing_outside_tests_either(unmade):
     script = (
         "import sys; from scdm_dist.tracking.tracker import track\nwith track(sys.argv[1], 'a', {}): pass"
     )
     tracer = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,sendto,execve", "-o", "calls"]
     # MLflow switches its telemetry off by itself when it sees pytest's or CI's variables.
-    subprocess.run([*tracer, sys.executable, "-c", script, uri], env={"PATH": os.environ["PATH"]}, check=True)
-    assert runs_in(uri)[0].info.status == "FINISHED"
+    subprocess.run(
+        [*tracer, sys.executable, "-c", script, unmade], env={"PATH": os.environ["PATH"]}, check=True
+    )
+    assert runs_in(unmade)[0].info.status == "FINISHED"
     calls = Path("calls").read_text()
     assert "scdm_dist.tracking.scribe" in calls
     assert "AF_INET" not in calls
