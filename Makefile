@@ -1,19 +1,25 @@
-# Every target but `gpu` installs what it needs into .venv first.
+# Every target but `gpu` and `gpu-kit` installs what it needs into .venv first.
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
 # GPU hosts often come with their own PyTorch and no network, so without .venv `gpu` uses that Python.
-GPU_PYTHON := PYTHONPATH="$(CURDIR)" $(if $(wildcard .venv/.installed-dev),$(BIN)/python,$(PYTHON))
+GPU_PYTHON := PYTHONPATH="$(CURDIR):$(CURDIR)/.gpu" $(if $(wildcard .venv/.installed-dev),$(BIN)/python,$(PYTHON))
+# `gpu-kit` fetches the small packages that such a host may lack, for its Python and processor.
+HOST_PYTHON ?= 3.12
+HOST_MACHINE ?= x86_64
+KIT := click hypothesis psutil pydantic pytest pytest-timeout pyyaml rich safetensors threadpoolctl
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test lint gpu install
+.PHONY: demo test lint gpu gpu-kit install
 
 demo: .venv/.installed
 	$(BIN)/scdm demo
 
+# Many tests wait for processes to start, so two files run at a time, and the source is compiled once.
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m compileall -q scdm_dist benchmarks
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .
@@ -30,6 +36,13 @@ gpu:
 	$(GPU_PYTHON) -m benchmarks.discovery_speed --device cuda
 	$(GPU_PYTHON) -m benchmarks.interfaces --only python
 	$(GPU_PYTHON) -m benchmarks.rates --device cuda
+
+# Run where there is a network, then copy the checkout with .gpu/ to the host.
+gpu-kit:
+	rm -rf .gpu
+	$(PYTHON) -m pip install --constraint constraints.txt --target .gpu --no-compile --only-binary :all: \
+	  --python-version $(HOST_PYTHON) --platform manylinux2014_$(HOST_MACHINE) \
+	  --platform manylinux_2_28_$(HOST_MACHINE) $(KIT)
 
 install: .venv/.installed-dev
 
