@@ -84,11 +84,12 @@ def _on_its_side(values: np.ndarray) -> bool:
 
 def estimate_memory(dataset: Dataset, config: Config, workers: int = 0) -> int:
     """Bytes that a fit needs on one machine, beyond the dataset itself."""
+    size = dataset.values.nbytes
     if config.preset == "paper":
-        work = 6 * 4 * dataset.variables**2 * config.gates_per_edge + 2 * dataset.values.nbytes
+        work, per_worker = 6 * 4 * dataset.variables**2 * config.gates_per_edge + 2 * size, 2 * size
     else:
-        work = 12 * dataset.values.nbytes
-    return int(work + max(workers, 1) * _PROCESS_BYTES)
+        work, per_worker = 12 * size, 4 * size
+    return int(work + _PROCESS_BYTES + max(workers - 1, 0) * (per_worker + _PROCESS_BYTES))
 
 
 def check_size(dataset: Dataset, config: Config, workers: int = 0) -> str:
