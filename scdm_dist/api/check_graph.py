@@ -21,7 +21,7 @@ from scdm_dist.results.run import Run
 
 ALREADY_DONE: dict[str, Any] = {
     **dict.fromkeys(("outages", "offsets", "trends", "cycles", "duplicates"), False),
-    **dict.fromkeys(("resample", "first_variables", "covariate_files"), None),
+    **dict.fromkeys(("resample", "keep", "first_variables", "covariate_files"), None),
 }
 """Settings that keep prepared values from being treated a second time."""
 

@@ -60,6 +60,8 @@ class DataSettings(Settings):
     """In a long table, the column of values."""
     ignore: Names = ()
     """Columns or variables to leave out."""
+    keep: str | None = None
+    """Keep only the variables with these values in a column of `coordinates`, as in District=7,8,12."""
     first_variables: int | None = Field(default=None, ge=2)
     """Keep only this many variables, from the left."""
     transpose: bool | None = None

@@ -23,6 +23,7 @@ from scdm_dist.data.formats.locations import (
     natural,
 )
 from scdm_dist.data.layout.covariates import beside
+from scdm_dist.data.layout.subset import subset
 from scdm_dist.data.layout.table import from_frame
 from scdm_dist.data.series import Series, join
 from scdm_dist.data.wording import listing
@@ -47,6 +48,8 @@ def read(data: Any, settings: DataSettings | None = None, **keywords: Any) -> Se
         raise InputError(f"ignore names {listing(unknown)}, but the variables are {listing(series.names)}.")
     if series.ignored and series is not data:
         series = series.noting(f"Left out, as asked: {listing(series.ignored)}.")
+    if settings.keep:
+        series = subset(series, settings.coordinates, settings.keep)
     if (most := settings.first_variables or len(series.names)) < len(series.names):
         note = f"Kept the first {most:,} of {len(series.names):,} variables, as asked."
         series = replace(series, names=series.names[:most], values=series.values[:, :most]).noting(note)
