@@ -114,8 +114,14 @@ def _refit(run: Run, aligned: Aligned, options: dict[str, Any]) -> Run:
     earlier = is_earlier(aligned.bounds)
     bounds = np.unique(np.concatenate([[0], np.cumsum(earlier)])[aligned.bounds])
     series = Series(aligned.names, aligned.values[earlier], bounds)
-    located = run.preparation.coordinates  # the file that it came from may be gone
-    settings: dict[str, Any] = ALREADY_DONE | {"coordinates": located}
+    # The files that the settings name may be gone, or in another folder.
+    settings: dict[str, Any] = ALREADY_DONE | {"coordinates": run.preparation.coordinates}
+    names = np.array(run.names, object)
+    known = dict(run.preparation.known_edges)
+    for total in run.preparation.totals:  # prepared values no longer add up, so the refit would miss it
+        known["forbidden"] = np.vstack([known["forbidden"], [(total, each) for each in range(len(names))]])
+    for setting, edges in known.items():
+        settings[setting] = {"source": names[edges[:, 0]].tolist(), "target": names[edges[:, 1]].tolist()}
     if run.config.preset == "screened":
         settings["steps"] = 0  # the screen finds the edges, and the forecasts here are the ridge's
     return fit(series, run.lag, config=run.config, **settings, **options)
@@ -125,6 +131,7 @@ def _with_controls(
     parents: Parents, run: Run, places: Places | None, rng: np.random.Generator
 ) -> dict[str, Parents]:
     varies = ~(run.preparation.constant | run.preparation.columns.copied)
+    varies[list(run.preparation.totals)] = False
     usable = np.flatnonzero(varies & ~np.isin(run.names, run.config.covariates))
     graphs = {
         "discovered": parents,

@@ -3,6 +3,7 @@
 import difflib
 import json
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +13,7 @@ from pydantic import ValidationError
 
 from scdm_dist.config import Config
 from scdm_dist.config.paper import PaperSettings
+from scdm_dist.credentials import without_credentials
 from scdm_dist.errors import InputError
 
 ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str] | None
@@ -20,7 +22,9 @@ ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str] | None
 def build_config(base: ConfigSource = None, /, **settings: Any) -> Config:
     """`settings` override `base`."""
     if isinstance(base, str | os.PathLike):
-        base = _read(Path(base))
+        if re.match(r"\w\w+:/", os.fspath(base)):  # not repeated here, as it may hold a password
+            raise InputError("config must be a file on this machine, not a URL. Download it first.")
+        base = _read(Path(base).expanduser())
     if not isinstance(base, Config | Mapping | None):
         raise InputError(
             "config must be a Config, a dict, or a YAML, JSON or TOML file of `name: value` settings."
@@ -47,7 +51,7 @@ def _read(path: Path) -> Any:
         with path.open("rb") as file:
             return parsers[path.suffix.lower()](file)  # type: ignore[operator]
     except (OSError, ValueError, yaml.YAMLError) as error:
-        raise InputError(f"Cannot read the settings in {path}: {error}") from error
+        raise InputError(without_credentials(f"Cannot read the settings in {path}: {error}")) from None
 
 
 def _explain(error: ValidationError) -> str:
@@ -59,6 +63,8 @@ def _explain(error: ValidationError) -> str:
             hint = f"Did you mean {close[0]}?" if close else "`scdm settings` lists them all."
             sentences[name] = f"There is no setting called {name}. {hint}"
         else:  # a setting with several forms has one problem per form
-            start = sentences.get(name, f"Cannot use {problem['input']!r:.80} for {name}.")
+            start = sentences.get(
+                name, f"Cannot use {without_credentials(repr(problem['input'])):.80} for {name}."
+            )
             sentences[name] = f"{start} {problem['msg']}."
     return " ".join(sentences.values())

@@ -8,6 +8,9 @@ from pydantic import BeforeValidator, Field
 
 from scdm_dist.config.base import Settings
 
+ANY_ENCODING = "utf-8-sig"
+"""The default, under which UTF-16 and Windows-1252 are read too."""
+
 
 def _as_names(value: Any) -> Any:
     if value is None:
@@ -67,15 +70,15 @@ class DataSettings(Settings):
     transpose: bool | None = None
     """True when rows are variables and columns are time steps."""
     key: str | None = None
-    """Which array or frame of an npz or HDF5 file holds the series."""
+    """Which sheet, array, frame or variable of a file holds the series."""
     header: bool | None = None
     """Whether a text table has a row of names."""
     separator: str | None = Field(default=None, min_length=1, max_length=1)
     """The character between the fields of a text table."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark of a text table."""
-    encoding: str = "utf-8-sig"
-    """The encoding of a text table."""
+    encoding: str = ANY_ENCODING
+    """The encoding of a text table, if it is not UTF-8, UTF-16 or Windows-1252."""
     day_first: bool | None = None
     """Whether 01/02/2024 is the first of February."""
     timezone: str | None = None
@@ -86,15 +89,15 @@ class DataSettings(Settings):
     gaps: bool = True
     """Keep lags from bridging absent time steps."""
     outages: bool = True
-    """Treat sudden drops to exactly zero, and codes such as -999, as missing."""
+    """Treat outages stored as zero, codes such as -999, and held or interpolated values as missing."""
     duplicates: bool = True
-    """Fit one of each group of columns that are linear copies."""
+    """Fit one of each group of columns that are linear copies, and take no sum of columns as a cause."""
     offsets: bool = True
     """Remove each subject's own level and scale, where subjects differ."""
     trends: bool = True
     """Remove smooth trends."""
     cycles: bool = True
-    """Remove daily, weekly and other strictly periodic cycles."""
+    """Remove daily, weekly and other strictly periodic cycles, and take columns such as the month as time."""
 
     targets: Names | None = None
     """Find the causes of these variables only."""

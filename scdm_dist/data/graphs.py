@@ -12,6 +12,7 @@ from scdm_dist.data.formats.locations import NUMPY, PARQUET, Location, blaming, 
 from scdm_dist.data.formats.side_tables import SideTable
 from scdm_dist.data.layout.numerals import is_blank, is_number
 from scdm_dist.data.layout.roles import is_footer
+from scdm_dist.data.names import spelled_as
 from scdm_dist.data.series import require_distinct
 from scdm_dist.data.wording import listing
 from scdm_dist.errors import InputError
@@ -49,6 +50,8 @@ def read_edges(graph: Any, names: Sequence[str] | None = None) -> pd.DataFrame:
     if edges[["source", "target"]].isna().any(axis=None):
         raise InputError("An edge of the graph lacks its source or its target.")
     edges = edges.astype({"source": str, "target": str}).reset_index(drop=True)
+    for end in ("source", "target") if names is not None else ():
+        edges[end] = pd.Series(spelled_as(edges[end], names or ()), dtype=edges[end].dtype)
     if names is not None and (unknown := sorted({*edges["source"], *edges["target"]} - set(names))):
         raise InputError(f"The graph names {listing(unknown)}, but the variables are {listing(names)}.")
     return edges

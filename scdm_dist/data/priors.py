@@ -12,6 +12,7 @@ from scdm_dist.data.formats.locations import HDF5, NUMPY, PARQUET, blaming, loca
 from scdm_dist.data.formats.side_tables import SideTable
 from scdm_dist.data.graphs import read_edges
 from scdm_dist.data.layout.numerals import to_numbers
+from scdm_dist.data.names import spelled_as
 from scdm_dist.data.read import open_content
 from scdm_dist.data.series import Series, require_distinct
 from scdm_dist.data.wording import count, listing
@@ -33,8 +34,9 @@ def read_coordinates(table: Any, names: Iterable[str], by_position: bool = False
             f"coordinates needs latitude and longitude, or x and y. It has {listing(frame.columns)}."
         )
     places = pd.DataFrame({axis: _numbers_in(frame[column]) for axis, column in axes.items()})
-    keys = [pd.Index(frame[column].astype(str)) for column in frame.columns if column not in axes.values()]
-    key = max([*keys, frame.index.astype(str)], key=lambda each: index.isin(each).sum())
+    labels = [frame[column] for column in frame.columns if column not in axes.values()]
+    keys = [pd.Index(spelled_as(each, index)) for each in (*labels, frame.index)]
+    key = max(keys, key=lambda each: index.isin(each).sum())
     if index.isin(key).any():
         places = places.set_axis(key)[~key.duplicated()].reindex(index)
     elif by_position and len(frame) == len(index):
@@ -97,26 +99,34 @@ class Priors:
         if self.targets is not None and len(both := np.intersect1d(self.targets, self.covariates)):
             raise InputError(f"{listing(names[both])} cannot be in both targets and covariates.")
         self._allowed = None if settings.allowed is None else self._edges(settings.allowed)
-        self._forbidden = self._edges([] if settings.forbidden is None else settings.forbidden)
-        self.required = self._required_edges([] if settings.required is None else settings.required)
+        self._forbidden = self._edges(settings.forbidden)
+        self._required = self._checked_required(settings.required)
+        edges = {"allowed": self._allowed, "forbidden": self._forbidden, "required": self._required}
+        self.edges = {setting: each for setting, each in edges.items() if each is not None}
+        targets = () if self.targets is None else self.targets
+        self.chosen = np.unique(np.array([*self.covariates, *self._required.flat, *targets], np.int64))
+        """The variables that the user gave a role."""
         self.coordinates = None
         if settings.coordinates is not None:
             self.coordinates = read_coordinates(settings.coordinates, names, by_position=not series.named)
         elif settings.nearest:
             raise InputError("nearest needs coordinates: a table of names with latitude and longitude.")
 
-    def _find(self, wanted: tuple[str, ...], setting: str) -> np.ndarray:
+    def _find(self, given: tuple[str, ...], setting: str) -> np.ndarray:
+        wanted = spelled_as(given, self._names)
         if unknown := [name for name in wanted if name not in self._names]:
             raise InputError(
                 f"{setting} names {listing(unknown)}, but the variables are {listing(self._names)}."
             )
-        return np.unique(self._names.get_indexer(list(wanted))).astype(np.int64)
+        return np.unique(self._names.get_indexer(wanted)).astype(np.int64)
 
     def _edges(self, graph: Any) -> np.ndarray:
+        if graph is None:
+            return np.empty((0, 2), np.int64)
         edges = read_edges(graph, list(self._names))
         return np.stack([self._names.get_indexer(edges[end]) for end in ("source", "target")], axis=1)
 
-    def _required_edges(self, graph: Any) -> np.ndarray:
+    def _checked_required(self, graph: Any) -> np.ndarray:
         edges = np.unique(self._edges(graph), axis=0)
         edges = edges[edges[:, 0] != edges[:, 1]]  # every variable has its own past anyway
         if (clash := self._among(edges, self._forbidden)).any():
@@ -138,18 +148,23 @@ class Priors:
     def _kept_required(
         self, original: np.ndarray, sources: np.ndarray, targets: np.ndarray, notes: list[str]
     ) -> np.ndarray:
-        edges = original[self.required]
+        edges = original[self._required]
         possible = np.isin(edges, sources).all(axis=1) & (edges[:, 0] != edges[:, 1])
         kept = np.unique(edges[possible & np.isin(edges[:, 1], targets)], axis=0).astype(np.int64)
         if len(kept):
             notes.append(f"Taken as known: {count(len(kept), 'required edge')}.")
         if not possible.all():
-            lost = self._arrows(self.required[~possible])
+            lost = self._arrows(self._required[~possible])
             notes.append(f"Required, but left out, as an end has no variation of its own: {lost}.")
         return kept
 
-    def roles(self, live: np.ndarray, original: np.ndarray, notes: list[str]) -> dict[str, Any]:
-        """The `Dataset` fields that say which edges are sought. A copy passes its role to its original."""
+    def roles(
+        self, live: np.ndarray, original: np.ndarray, totals: list[int], notes: list[str]
+    ) -> dict[str, Any]:
+        """The `Dataset` fields that say which edges are sought. A copy passes its role to its original.
+
+        `totals` are computed from other columns, and are no sources.
+        """
         usable = np.flatnonzero(live & (original == np.arange(len(live))))
         covariates = np.intersect1d(original[self.covariates], usable)
         sources = np.setdiff1d(usable, covariates)
@@ -161,6 +176,7 @@ class Priors:
                 + " ".join(notes)
             )
         required = self._kept_required(original, sources, targets, notes)
+        sources = np.setdiff1d(sources, np.array(totals, np.int64))
         forbidden = original[self._forbidden]
         forbidden = forbidden[~self._among(forbidden, required)]  # a copy's edge may be the required one
         edges = None if self._allowed is None else np.unique(self._codes(original[self._allowed]))
@@ -194,7 +210,8 @@ class Priors:
         from scipy.spatial import KDTree
 
         points = as_points(self.coordinates)
-        if len(lost := sources[np.isnan(points[sources]).any(axis=1)]):
+        placed = np.union1d(sources, targets)
+        if len(lost := placed[np.isnan(points[placed]).any(axis=1)]):
             raise InputError(
                 f"nearest needs coordinates for {listing(self._names[lost])}. Add them, or set ignore."
             )

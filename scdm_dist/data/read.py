@@ -10,6 +10,7 @@ import pandas as pd
 from pydantic import ValidationError
 
 from scdm_dist.config.data import DataSettings
+from scdm_dist.data.formats import locations, others
 from scdm_dist.data.formats.containers import from_arrays, read_numpy, read_parquet, read_parquet_parts
 from scdm_dist.data.formats.delimited import read_delimited
 from scdm_dist.data.formats.locations import (
@@ -25,11 +26,26 @@ from scdm_dist.data.formats.locations import (
 from scdm_dist.data.layout.covariates import beside
 from scdm_dist.data.layout.subset import subset
 from scdm_dist.data.layout.table import from_frame
+from scdm_dist.data.names import spelled_as
 from scdm_dist.data.series import Series, join
 from scdm_dist.data.wording import listing
 from scdm_dist.errors import InputError
 
-_UNREAD = (".xlsx", ".xls", ".ods", ".pkl", ".pickle", ".json", ".mat", ".zip", ".feather", ".pt", ".nii")
+_READERS = {
+    **dict.fromkeys(locations.SPREADSHEET, others.read_spreadsheet),
+    **dict.fromkeys(locations.NETCDF, others.read_netcdf),
+    **dict.fromkeys(locations.MATLAB, others.read_matlab),
+    **dict.fromkeys(locations.JSON_LINES, others.read_json_lines),
+    **dict.fromkeys(locations.ARROW, others.read_arrow),
+}
+_UNREAD = {
+    **dict.fromkeys(
+        (".pkl", ".pickle", ".pt"), "Loading one can run code. Save the table as Parquet or npy."
+    ),
+    ".json": "Save the table as JSON Lines (.jsonl), CSV or Parquet.",
+    ".zip": "Unpack it, and give the files or their folder.",
+    ".nii": "Extract a series per region or voxel, and save them as a table or an npy array.",
+}
 
 
 def read(data: Any, settings: DataSettings | None = None, **keywords: Any) -> Series:
@@ -44,7 +60,8 @@ def read(data: Any, settings: DataSettings | None = None, **keywords: Any) -> Se
         except ValidationError as error:
             raise InputError(str(error)) from error
     series = _read(data, settings)
-    if not isinstance(data, Series) and (unknown := [n for n in settings.ignore if n not in series.ignored]):
+    unknown = [name for name in spelled_as(settings.ignore, series.ignored) if name not in series.ignored]
+    if unknown and not isinstance(data, Series):
         raise InputError(f"ignore names {listing(unknown)}, but the variables are {listing(series.names)}.")
     if series.ignored and series is not data:
         series = series.noting(f"Left out, as asked: {listing(series.ignored)}.")
@@ -66,21 +83,23 @@ def _read(data: Any, settings: DataSettings) -> Series:
             return join([_read(part, settings) for part in data])
     if isinstance(data, Series):
         return data.without(settings.ignore)
-    return _as_series(_in_memory(data, settings.key), settings)
+    return _as_series(_in_memory(data, settings), settings)
 
 
-def _in_memory(data: Any, key: str | None) -> Series | pd.DataFrame:
+def _in_memory(data: Any, settings: DataSettings) -> Series | pd.DataFrame:
     if isinstance(data, pd.DataFrame | pd.Series):
         return pd.DataFrame(data)
+    if hasattr(data, "coords") and hasattr(data, "dims"):
+        return others.from_xarray(data, settings)
     if isinstance(data, Mapping):
         if not all(np.ndim(column) == 1 for column in data.values()):
-            return from_arrays(data, key)
+            return from_arrays(data, settings.key)
         try:
             return pd.DataFrame(dict(data))
         except ValueError as error:
             raise InputError(f"The columns do not make a table: {error}.") from error
     if hasattr(data, "to_pandas"):
-        return _in_memory(data.to_pandas(), key)
+        return _in_memory(data.to_pandas(), settings)
     if not (isinstance(data, list | tuple) or hasattr(data, "__array__")):
         raise InputError(
             f"Cannot read a {type(data).__name__}. Give a path, a DataFrame, an array or a list of them."
@@ -99,7 +118,7 @@ def _read_location(location: Location, settings: DataSettings) -> Series:
     if location.is_folder:
         files = location.files()
         if not files:
-            raise InputError(f"The folder {location.path} holds no CSV, Parquet, HDF5 or NumPy file.")
+            raise InputError(f"The folder {location.path} holds no CSV, Parquet or other data file.")
         if not all(file.suffix in PARQUET for file in files) or not _parts_of_one_table(files, location):
             return join([_read_location(file, settings) for file in files])
     with blaming(location.name):
@@ -128,8 +147,8 @@ def open_content(location: Location, settings: DataSettings) -> tuple[Series | p
 
         return read_hdf5(location, settings.key)
     if location.suffix in _UNREAD:
-        raise InputError(f"{location.suffix} files are not read. Save the table as CSV or Parquet.")
-    return read_delimited(location, settings)
+        raise InputError(f"{location.suffix} files are not read. {_UNREAD[location.suffix]}")
+    return _READERS.get(location.suffix, read_delimited)(location, settings)
 
 
 def _as_series(content: Series | pd.DataFrame, settings: DataSettings) -> Series:
@@ -143,7 +162,7 @@ def _as_series(content: Series | pd.DataFrame, settings: DataSettings) -> Series
 
 def _with_covariates(series: Series, data: Any, settings: DataSettings) -> Series:
     """Set each sequence's file of covariates beside it, row by row."""
-    lacking = [name for name in settings.covariates if name not in series.names]
+    lacking = [name for name in spelled_as(settings.covariates, series.names) if name not in series.names]
     if settings.covariates and not lacking:  # the series was read with them before
         return series
     places = settings.covariate_files or ()

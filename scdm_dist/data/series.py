@@ -1,12 +1,14 @@
 """Named time series, as read and before any treatment."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
+from scdm_dist.data.names import spelled_as
+from scdm_dist.data.units import conversion
 from scdm_dist.data.wording import listing
 from scdm_dist.errors import InputError
 
@@ -28,6 +30,10 @@ class Series:
     """False when the input had no names, so that its columns match others by position."""
     ignored: tuple[str, ...] = ()
     """The columns and variables that were left out, as asked."""
+    levels: pd.DataFrame | None = None
+    """Indexed by name: the parts that names were joined from. It may list more than `names`."""
+    units: Mapping[str, str] = field(default_factory=dict)
+    """By name: the unit of each variable whose cells had one."""
 
     @classmethod
     def of(cls, values: np.ndarray, names: Iterable[object] | None = None) -> "Series":
@@ -54,10 +60,25 @@ class Series:
 
     def without(self, names: Sequence[str]) -> "Series":
         """Leave out those of `names` that are here."""
-        if not (found := [name for name in names if name in self.names]):
+        if not (found := [name for name in spelled_as(names, self.names) if name in self.names]):
             return self
         kept = tuple(name for name in self.names if name not in found)
         return replace(self, names=kept, values=self.select(kept), ignored=(*self.ignored, *found))
+
+    def like(self, names: Sequence[str], units: Mapping[str, str]) -> "Series":
+        """With the spelling and the units that other data has for the same variables."""
+        spelling = dict(zip(self.names, spelled_as(self.names, names), strict=True))
+        own = {spelling[name]: unit for name, unit in self.units.items() if name in spelling}
+        factors = {name: conversion(own[name], units[name]) for name in own if name in units}
+        if clash := [f"{name} ({own[name]}, {units[name]})" for name in factors if factors[name] is None]:
+            raise InputError(f"Units differ between tables: {listing(clash)}. Convert one of them.")
+        values = (
+            self.values * [factors.get(name, 1) for name in spelling.values()] if factors else self.values
+        )
+        levels = None if self.levels is None else self.levels.rename(index=spelling)
+        return replace(
+            self, names=tuple(spelling.values()), values=values, levels=levels, units=own | {**units}
+        )
 
     def to_frame(self) -> pd.DataFrame:
         return pd.DataFrame(self.values, index=self.times, columns=list(self.names))
@@ -66,7 +87,7 @@ class Series:
         """Values [row, name], all NaN for a name that is not here."""
         if tuple(names) == self.names:
             return self.values
-        columns = pd.Index(self.names).get_indexer(list(names))
+        columns = pd.Index(self.names).get_indexer(spelled_as(names, self.names))
         values = self.values[:, columns]
         values[:, columns < 0] = np.nan
         return values
@@ -93,6 +114,9 @@ def join(parts: Sequence[Series]) -> Series:
         return parts[0]
     if empty := [number for number, part in enumerate(parts, 1) if not len(part.values)]:
         raise InputError(f"Sequence {listing(empty)} has no rows. Leave it out.")
+    units = {name: unit for part in reversed(parts) for name, unit in part.units.items()}
+    parts = [part.like(parts[0].names, units) for part in parts]
+    levels = [part.levels for part in parts if part.levels is not None]
     names = tuple(dict.fromkeys(name for part in parts for name in part.names))
     shared = set(names).intersection(*(part.names for part in parts))
     notes = list(dict.fromkeys(note for part in parts for note in part.notes))
@@ -115,6 +139,8 @@ def join(parts: Sequence[Series]) -> Series:
         tuple(notes),
         named=any(part.named for part in parts),
         ignored=tuple(dict.fromkeys(name for part in parts for name in part.ignored)),
+        levels=pd.concat(levels).groupby(level=0, sort=False).first() if levels else None,
+        units=units,
     )
 
 

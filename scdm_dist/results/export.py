@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 
     from scdm_dist.results.run import Run
 
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
 
 def write_edges(run: "Run", edges: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     """Write CSV, TSV, Parquet, GraphML or GeoJSON, by the path's suffix."""
@@ -24,14 +27,26 @@ def write_edges(run: "Run", edges: pd.DataFrame, path: str | os.PathLike[str]) -
     if suffix == ".graphml":
         import networkx
 
+        graph = networkx.relabel_nodes(to_networkx(run, edges), _xml_names(run.names))
         with atomic_path(path) as scratch:
-            networkx.write_graphml(to_networkx(run, edges), scratch)
+            networkx.write_graphml(graph, scratch)
     elif suffix == ".geojson":
         text = json.dumps(to_geojson(run, edges), ensure_ascii=False, allow_nan=False)
         with atomic_path(path) as scratch:
             scratch.write_text(text, encoding="utf-8")
     else:
         write_table(edges, path)
+
+
+def _xml_names(names: list[str]) -> dict[str, str]:
+    """XML has no way to hold most control characters, so they are spelled out, as in \\x1b."""
+    taken, spelled = set(names), dict[str, str]()
+    for name in filter(_NOT_IN_XML.search, names):
+        text = _NOT_IN_XML.sub(lambda match: ascii(match[0])[1:-1], name)
+        while text in taken:
+            text += "_"
+        taken.add(spelled.setdefault(name, text))
+    return spelled
 
 
 def to_networkx(run: "Run", edges: pd.DataFrame) -> "networkx.DiGraph":

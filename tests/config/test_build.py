@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from scdm_dist.config import Config
@@ -30,6 +32,16 @@ def test_keywords_override_a_file(tmp_path, name, text):
 def test_mistakes_are_named(base, message):
     with pytest.raises(InputError, match=message):
         build_config(base)
+
+
+@pytest.mark.parametrize(
+    "url", ["s3://key:secret@bucket/a.yaml", "s3://key:sec/ret@b/a", "gs://b/a.json?t=secret"]
+)
+@pytest.mark.parametrize("use", [str, Path, lambda url: {"lag": url}])
+def test_a_refused_url_is_not_repeated_with_its_password(url, use):
+    with pytest.raises(InputError) as refusal:
+        build_config(use(url))
+    assert "sec" not in str(refusal.value)
 
 
 def test_saved_settings_hold_no_password():

@@ -45,6 +45,9 @@ MESSY = {
     "integers": ((3 * BASE).round().astype(int), ""),
     "extreme scales": (BASE * [1e9, 1e-6, 1, 1e9, 1e-6], ""),
     "a huge level": (BASE + 1e9, ""),
+    "held over gaps": (BASE.where(pd.Series(BASE.index % 83 < 70), axis=0).ffill(), "Held"),
+    "a code for missing": (with_outages(BASE, 65535), "Codes (65535)"),
+    "a month column": ((BASE + wave(period=12)).assign(month=BASE.index % 12), "Counts of time"),
     "a long table": (HOURLY.reset_index().melt("time", var_name="name"), "long table"),
 }
 

@@ -69,6 +69,16 @@ def test_a_run_is_not_resumed_after_its_file_of_required_edges_changed(tmp_path)
         sd.fit(BASE, 2, resume=True, **options)
 
 
+def test_a_check_needs_none_of_the_files_of_known_edges(monkeypatch, tmp_path):
+    known = {"allowed": [*CHAIN_EDGES, ("x3", "x4")], "forbidden": [("x1", "x2")], "required": [("x0", "x1")]}
+    for setting, edges in known.items():
+        pd.DataFrame(edges, columns=["source", "target"]).to_csv(f"{setting}.csv", index=False)
+    sd.fit(chain(), 2, out="run", progress=False, **{setting: f"{setting}.csv" for setting in known})
+    monkeypatch.chdir(tmp_path / "run")
+    checks = sd.check_graph(sd.load("."), chain(), refit=True, progress=False)
+    assert checks.forecast.loc["discovered", "edges"] == 1
+
+
 def test_covariates_and_targets():
     assert sought(covariates="x3,x4", targets=["x1"]) == {("x0", "x1"), ("x2", "x1")}
     assert prepared(BASE, covariates=["x3"])[0].covariates.tolist() == [3]

@@ -115,11 +115,17 @@ def test_gzip_and_urls(tmp_path):
     np.testing.assert_allclose(read((tmp_path / "a b.CSV.gz").as_uri()).values, RANDOM)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("name", ["température", "µg/m³ €", "É À"])
+def test_usual_encodings_need_no_setting(tmp_path, encoding, name):
+    assert read(saved(tmp_path, PLAIN.replace("north", name), encoding=encoding)).names[0] == name
+
+
 def test_another_encoding_is_a_setting(tmp_path):
-    path = saved(tmp_path, PLAIN.replace("north", "température"), encoding="cp1252")
+    path = saved(tmp_path, PLAIN.replace("north", "温度、北"), encoding="shift_jis")
     with pytest.raises(InputError, match="set encoding"):
         read(path)
-    assert read(path, encoding="cp1252").names[0] == "température"
+    assert read(path, encoding="shift_jis").names[0] == "温度、北"
 
 
 def test_the_order_of_day_and_month_follows_from_even_steps(tmp_path):

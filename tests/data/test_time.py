@@ -58,7 +58,7 @@ def test_a_repeated_hour_in_shuffled_rows_is_a_gap():
     [
         ("MS", "1 month"),
         ("ME", "1 month"),
-        ("QE", "3 months"),
+        ("QE", "1 quarter"),
         ("B", "1 weekday"),
         ("D", "1 d"),
         ("W", "7 d"),

@@ -150,22 +150,22 @@ def test_real_zeros_stay(make):
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_linear_copy_leaves_the_same_original_in_any_order(copy, order):
     dataset, preparation = prepared(BASE.assign(copy=copy).iloc[:, ::order])
-    assert preparation.twins == [["x0", "copy"]]
+    assert preparation.copies == [["x0", "copy"]]
     assert {preparation.names[i] for i in dataset.sources} == set(BASE)
 
 
 def test_copies_are_found_among_thousands():
     values = np.random.default_rng(0).normal(size=(200, 2000))
     values[:, 1500] = 1 - 3 * values[:, 20]
-    assert prepared(values)[1].twins == [["x20", "x1500"]]
+    assert prepared(values)[1].copies == [["x20", "x1500"]]
 
 
 def test_close_relatives_are_not_copies():
     walk = BASE.x3.cumsum()
     table = BASE.assign(walk=walk, follower=walk.shift(1), noisy=BASE.x0 + 0.1 * BASE.x4)
-    assert prepared(table)[1].twins == []
+    assert prepared(table)[1].copies == []
     table.iloc[500] = 1e6
-    assert prepared(table)[1].twins == []
+    assert prepared(table)[1].copies == []
 
 
 def test_columns_with_nothing_to_learn_from_stay_isolated():

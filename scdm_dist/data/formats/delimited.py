@@ -10,11 +10,13 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 
-from scdm_dist.config.data import DataSettings
+from scdm_dist.config.data import ANY_ENCODING, DataSettings
 from scdm_dist.data.formats.formulas import unguard
-from scdm_dist.data.formats.locations import Location
+from scdm_dist.data.formats.headers import UNIT, stacked_names
+from scdm_dist.data.formats.locations import Location, Text
 from scdm_dist.data.layout.numerals import decimal_mark, is_blank, is_number
 from scdm_dist.data.layout.roles import is_label_name
+from scdm_dist.data.names import joined_levels
 from scdm_dist.data.series import require_distinct
 from scdm_dist.data.wording import count
 from scdm_dist.errors import InputError
@@ -25,7 +27,6 @@ _STAMP = re.compile(
     r"\d[-/.:]\d+[-/.:]\d|\d:\d\d|\d{4}[-/]\d\d|\d[ -][A-Za-z]{3,9}[ -]\d|[A-Za-z]{3} \d+, \d{4}"
 )
 _DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
-_UNIT = re.compile(r"[\[(].*[\])]|.*[/%°].*")
 _MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A"]
 
 Rows = list[list[str]]
@@ -42,6 +43,8 @@ class Layout:
     labels: list[int]
     """Columns of names, which stay text even where they look like numbers."""
     notes: list[str]
+    levels: pd.MultiIndex | None
+    """The parts of `names`, where these take several rows."""
 
     @property
     def missing(self) -> list[str] | dict[int, list[str]]:
@@ -51,7 +54,7 @@ class Layout:
         return {i: [""] if i in self.labels else _MISSING for i in range(self.width)}
 
 
-def read_delimited(location: Location, settings: DataSettings) -> tuple[pd.DataFrame, list[str]]:
+def read_delimited(location: Location | Text, settings: DataSettings) -> tuple[pd.DataFrame, list[str]]:
     """The table, and notes on what was skipped. Columns are numbered when there is no header."""
     layout = _find_layout(_opening_lines(location, settings.encoding), settings)
     with location.text(settings.encoding) as text, warnings.catch_warnings():
@@ -72,18 +75,20 @@ def read_delimited(location: Location, settings: DataSettings) -> tuple[pd.DataF
     # Spreadsheets pad a table with empty rows. Beside a file of covariates, each row is a time step.
     if len(frame) and frame.iloc[-1].isna().all() and not settings.covariate_files:
         frame = frame.loc[: frame.last_valid_index()]
-    if layout.names is not None:
+    if layout.levels is not None:
+        frame.columns = layout.levels[frame.columns]
+    elif layout.names is not None:
         frame.columns = [layout.names[i] or (f"column {i + 1}" if i else "") for i in frame.columns]
     frame.attrs["decimal"] = layout.decimal
     return frame, layout.notes
 
 
-def read_cells(location: Location) -> tuple[pd.DataFrame, str]:
-    """Every cell of a UTF-8 file as text, titles and header included, and the separator."""
-    lines = _opening_lines(location, "utf-8-sig")
+def read_cells(location: Location | Text) -> tuple[pd.DataFrame, str]:
+    """Every cell of a file as text, titles and header included, and the separator."""
+    lines = _opening_lines(location, ANY_ENCODING)
     separator = _find_separator(lines)
     width = max(map(len, _split(lines, separator)[0]))
-    with location.text("utf-8-sig") as text:
+    with location.text(ANY_ENCODING) as text:
         cells = pd.read_csv(
             text,
             sep=_pattern(separator),
@@ -96,7 +101,7 @@ def read_cells(location: Location) -> tuple[pd.DataFrame, str]:
     return cells.map(str.strip), separator
 
 
-def _opening_lines(location: Location, encoding: str) -> list[str]:
+def _opening_lines(location: Location | Text, encoding: str) -> list[str]:
     with location.text(encoding) as text:
         lines = list(islice(text, _SAMPLE_LINES))
     if not any(line.strip() for line in lines):
@@ -123,13 +128,21 @@ def _find_layout(lines: list[str], settings: DataSettings) -> Layout:
     names = None if header is None else _names(rows, header, width)
     skipped = sum(any(row) for i, row in enumerate(rows[:first]) if i != header)
     notes = [f"Skipped {count(skipped, 'line')} of titles or units above the values."] if skipped else []
+    filled, levels = [name for name in names or () if name], None
+    if names and (len(set(filled)) < len(filled) or names[1:].count("") > 1):  # or cells are merged
+        key = body[0][0] == "0" or bool(_STAMP.search(body[0][0]))
+        if (levels := stacked_names(rows[:first], width, first_is_key=key)) is None:
+            require_distinct(filled)
+        else:
+            names, notes = list(joined_levels(levels).index), [f"Joined {levels.nlevels} rows of names."]
     if names is None:
         notes.append("There is no row of names, so variables are numbered.")
     chosen = (settings.subject, settings.name_column)
     labels = [i for i, name in enumerate(names or ()) if name in chosen or is_label_name(name)]
     cells = islice((cell for row in body for cell in row), _SAMPLE_CELLS)
     decimal = settings.decimal or decimal_mark(cells, separator)
-    return Layout(separator, decimal, names, len(names or "") or width, [0, *ends][first], labels, notes)
+    skip = [0, *ends][first]
+    return Layout(separator, decimal, names, len(names or "") or width, skip, labels, notes, levels)
 
 
 def _split(lines: list[str], separator: str) -> tuple[Rows, list[int]]:
@@ -215,7 +228,7 @@ def _find_header(rows: Rows, first: int, stated: bool | None) -> int | None:
 
 def _name_quality(row: list[str]) -> int:
     """Names are all there and all differ. Group titles repeat or are blank, and units look like units."""
-    return len({cell for cell in row if cell and not _UNIT.fullmatch(cell)}) + len({*row} - {""})
+    return len({cell for cell in row if cell and not UNIT.fullmatch(cell)}) + len({*row} - {""})
 
 
 def _numbers_are_names(body: Rows) -> bool:
@@ -248,9 +261,7 @@ def _names(rows: Rows, header: int, width: int) -> list[str]:
         del names[0]
     if len(names) == width - 1 and all(row[-1] for row in rows[header + 1 :][:20] if len(row) == width):
         names.insert(0, "")  # R leaves the column of row names out of the header
-    names += [""] * (width - len(names))
-    require_distinct([name for name in names if name])
-    return names
+    return names + [""] * (width - len(names))
 
 
 def _without_spare_columns(frame: pd.DataFrame, names: list[str] | None) -> pd.DataFrame:

@@ -2,11 +2,14 @@
 
 import csv
 import io
+import lzma
+import math
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from glob import glob
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -15,14 +18,32 @@ from zipfile import BadZipFile
 import pyarrow as pa
 from pyarrow import fs
 
+from scdm_dist.config.data import ANY_ENCODING
 from scdm_dist.credentials import without_credentials
 from scdm_dist.errors import InputError
 
-CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".xz": "xz"}
 PARQUET = (".parquet", ".pq")
 HDF5 = (".h5", ".hdf5", ".hdf")
 NUMPY = (".npy", ".npz")
 TEXT = (".csv", ".tsv", ".txt", ".dat", ".1d")
+SPREADSHEET = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+NETCDF = (".nc", ".nc4")
+MATLAB = (".mat",)
+JSON_LINES = (".jsonl", ".ndjson")
+ARROW = (".arrow", ".feather", ".ipc")
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_SAMPLE_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Text:
+    """Text in memory, which is opened as a `Location` is."""
+
+    content: str
+
+    def text(self, encoding: str) -> io.StringIO:
+        return io.StringIO(self.content)
 
 
 @dataclass(frozen=True)
@@ -56,19 +77,39 @@ class Location:
             if info.is_file and not re.search(r"/[._]", info.path.removeprefix(self.path))
         ]
         known = [file for file in found if file.suffix in (*PARQUET, *HDF5, *NUMPY, *TEXT)]
+        # Beside other tables, such files are more often notes or logs than further sequences.
+        rarer = (*SPREADSHEET, *NETCDF, *MATLAB, *JSON_LINES, *ARROW)
+        known = known or [file for file in found if file.suffix in rarer]
         return sorted(known, key=lambda file: natural(file.path))
 
-    def stream(self) -> pa.NativeFile:
+    def stream(self) -> Any:
         """The bytes from first to last, decompressed."""
+        if self.codec == "xz":
+            return lzma.LZMAFile(self.system.open_input_stream(self.path, compression=None))
         return self.system.open_input_stream(self.path, compression=self.codec)
 
     def text(self, encoding: str) -> io.TextIOWrapper:
-        return io.TextIOWrapper(self.stream(), encoding=encoding)
+        return io.TextIOWrapper(
+            self.stream(), encoding=self._encoding if encoding == ANY_ENCODING else encoding
+        )
+
+    @cached_property
+    def _encoding(self) -> str:
+        from charset_normalizer import from_bytes
+
+        with self.stream() as stream:
+            sample = stream.read(_SAMPLE_BYTES)
+            while not sample[-1:].isascii() and (more := stream.read(2)):  # end on a whole character
+                sample += more
+        # The library's own ranking and threshold are made for prose, and misjudge tables.
+        fitting = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
+        first = min((match.encoding for match in fitting), key=_ENCODINGS.index, default="utf_8")
+        return "utf-8-sig" if first == "utf_8" else first
 
     def seekable(self) -> Any:
         if self.codec:
             with self.stream() as stream:
-                return pa.BufferReader(stream.read())
+                return io.BytesIO(stream.read())
         if isinstance(self.system, fs.LocalFileSystem):
             return Path(self.path).open("rb")  # unlike pyarrow's files, it reads into a buffer with no copy
         return self.system.open_input_file(self.path)
@@ -112,9 +153,18 @@ def blaming(name: str) -> Iterator[None]:
     except UnicodeError as error:
         raise InputError(
             f"{name} is not text in the expected encoding ({error}). "
-            "Save it as CSV UTF-8 or, for series, set encoding, as in encoding=cp1252 or encoding=utf-16."
+            "Save it as CSV UTF-8 or, for series, set encoding, as in encoding=cp1252 or encoding=shift_jis."
         ) from error
-    except (OSError, ValueError, EOFError, LookupError, BadZipFile, csv.Error, pa.ArrowException) as error:
+    except (
+        OSError,
+        ValueError,
+        EOFError,
+        LookupError,
+        BadZipFile,
+        csv.Error,
+        lzma.LZMAError,
+        pa.ArrowException,
+    ) as error:
         raise InputError(f"{name} cannot be read: {without_credentials(str(error))}") from error
 
 

@@ -10,7 +10,8 @@ import pandas as pd
 
 from scdm_dist.data.formats.delimited import read_cells
 from scdm_dist.data.formats.formulas import unguard
-from scdm_dist.data.formats.locations import Location
+from scdm_dist.data.formats.locations import SPREADSHEET, Location
+from scdm_dist.data.formats.others import sheet_as_text
 from scdm_dist.data.layout.numerals import decimal_mark, to_numbers
 from scdm_dist.errors import InputError
 
@@ -19,7 +20,8 @@ _MOST_TITLE_ROWS = 30
 
 class SideTable:
     def __init__(self, location: Location) -> None:
-        cells, self._separator = read_cells(location)
+        text = sheet_as_text(location, None)[0] if location.suffix in SPREADSHEET else location
+        cells, self._separator = read_cells(text)
         filled = (cells != "").to_numpy()
         self.cells = cells.loc[filled.any(axis=1), filled.any(axis=0)]
         """Without empty rows and columns."""

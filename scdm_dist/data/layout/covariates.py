@@ -20,6 +20,7 @@ def beside(series: Series, files: Sequence[tuple[str, Series]], names: Sequence[
         )
     columns = []
     for number, ((file, table), length) in enumerate(zip(files, lengths, strict=True), 1):
+        table = table.like(names, {})
         if not table.named and len(table.names) != len(names):
             raise InputError(
                 f"{file} has no header. Set covariates to a name for each of its {len(table.names)} columns."

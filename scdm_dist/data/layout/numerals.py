@@ -62,7 +62,7 @@ def decimal_mark(cells: Iterable[str], separator: str = ",") -> str:
     return "," if votes[","] > votes["."] else "."
 
 
-def _parse(cell: str, decimal: str) -> float:
+def parse_number(cell: str, decimal: str) -> float:
     text = _plain(cell)
     thousands = "," if decimal == "." else "."
     if re.match(rf"[-+]?[1-9]\d{{0,2}}([{thousands}]\d{{3}})+($|[{decimal}])", text):
@@ -87,7 +87,7 @@ def to_numbers(column: pd.Series | np.ndarray, decimal: str | None) -> tuple[np.
         numbers[:-1] = pd.to_numeric(cells, errors="coerce")
     for code in np.flatnonzero(np.isnan(numbers[:-1])):
         cell = cells[code]
-        numbers[code] = cell if isinstance(cell, float) else _parse(str(cell), mark)
+        numbers[code] = cell if isinstance(cell, float) else parse_number(str(cell), mark)
         unreadable[code] = np.isnan(numbers[code]) and not is_blank(str(cell))
     values, rows = numbers[codes], np.flatnonzero(unreadable[codes])
     if len(rows) > np.count_nonzero(~np.isnan(values)):

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import product, takewhile
 
 import numpy as np
 import pandas as pd
 
 from scdm_dist.config.data import DataSettings
-from scdm_dist.data.timeline.stamps import holds_dates, holds_times_of_day, opening_cells
+from scdm_dist.data.names import spelled_as
+from scdm_dist.data.timeline.stamps import as_date_part, holds_dates, holds_times_of_day, opening_cells
 from scdm_dist.data.wording import listing
 from scdm_dist.errors import InputError
 
@@ -17,9 +18,17 @@ _TIME = re.compile(
     r"(unix|epoch|utc|local)?(date|time|datetime|timestamp|ts|ds|epoch|unix)(s|ms|us|ns|sec|utc)?"
 )
 _COUNTER = re.compile(r"|t|n|no|id|idx|index|row|(time)?(step|point)|frame|sample|tick|tr|year|day")
+_WAVE = re.compile(
+    r"(t|(time)?(step|point|period)|.*(wave|visit|year)|round|occasion|session|trial|day|week|month|quarter)"
+    r"(no|num|number|id)?"
+)
 _SUBJECT = re.compile(
     r"(subject|subj|sub|participant|patient|sequence|seq|session|trial|run|episode|trajectory|experiment)(id|no)?|id"
 )
+_IDENTIFIER = re.compile(
+    r"(person|respondent|individual|household|firm|country|animal|user|unit|case|p)?id|person|firm"
+)
+_PARTS = {"yr": "year", "qtr": "quarter", "doy": "dayofyear", "weekofyear": "week"}
 _VARIABLE = re.compile(
     r"(name|variable|var|metric|sensor|series|station|channel|signal|tag|unique)(id|name)?"
 )
@@ -47,11 +56,16 @@ def is_label_name(name: str) -> bool:
     return bool(_VARIABLE.fullmatch(_word(name)) or _word(name) in ("source", "target", "id"))
 
 
+def is_value_name(name: Hashable) -> bool:
+    return bool(_VALUE.fullmatch(_word(name))) or _word(name) == "state"
+
+
 def is_footer(cell: str) -> bool:
     return bool(_FOOTER.fullmatch(cell))
 
 
 def column_named(frame: pd.DataFrame, name: str, setting: str) -> Hashable:
+    (name,) = spelled_as([name], frame.columns)
     for column in frame.columns:
         if str(column) == name:
             return column
@@ -62,10 +76,10 @@ def text_columns(frame: pd.DataFrame) -> list[Hashable]:
     return [name for name, dtype in frame.dtypes.items() if dtype.kind not in "biuf"]
 
 
-def find_time(frame: pd.DataFrame, settings: DataSettings) -> list[Hashable]:
-    """The column of times, or the columns that hold its parts."""
+def find_time(frame: pd.DataFrame, settings: DataSettings) -> dict[Hashable, str]:
+    """The column of times, or the columns that hold its parts, each with the part that it holds."""
     if isinstance(settings.time, str):
-        return [column_named(frame, settings.time, "time")]
+        return {column_named(frame, settings.time, "time"): "time"}
     texts = sorted(text_columns(frame), key=lambda name: not _TIME.fullmatch(_word(name)))
     numeric = {_word(name): name for name in frame.columns.difference(texts, sort=False)}
     dates = [name for name in texts if holds_dates(frame[name])]
@@ -74,16 +88,64 @@ def find_time(frame: pd.DataFrame, settings: DataSettings) -> list[Hashable]:
         date = max(dates, key=lambda name: frame[name].nunique()) if len(dates) > 1 else dates[0]
         has_clock = opening_cells(frame[date], 100).astype(str).str.contains(":").any()
         hours = [numeric["hour"]] if "hour" in numeric and frame[date].duplicated().any() else []
-        return [date] if has_clock else [date, *(clocks + hours)[:1]]
+        return {date: "date"} | dict.fromkeys([] if has_clock else (clocks + hours)[:1], "clock")
     if clocks:
-        return clocks[:1]
-    parts = list(takewhile(numeric.__contains__, ("year", "month", "day", "hour", "minute", "second")))
-    monthly = len(parts) == 2 and not frame.duplicated([numeric[part] for part in parts]).any()
-    if len(parts) >= 3 or monthly:
-        return [numeric[part] for part in parts]
+        return {clocks[0]: "time"}
+    return _date_parts(frame, settings) or dict.fromkeys(_counter(frame, numeric, settings), "time")
+
+
+def _date_parts(frame: pd.DataFrame, settings: DataSettings) -> dict[Hashable, str]:
+    """A year with its finer parts. Two parts alone must tell a sequence's rows apart."""
+    columns = {_PARTS.get(_word(name), _word(name)): name for name in frame.columns}
+    for chain in (("month", "day"), ("dayofyear",), ("week",), ("quarter",)):
+        finer = ("hour", "minute", "second") if "day" in chain[-1] else ()
+        parts = list(takewhile(columns.__contains__, ("year", *chain, *finer)))
+        if len(parts) < 2 or any(
+            as_date_part(frame[columns[part]], part).isna().mean() > 0.5 for part in parts
+        ):
+            continue
+        found = {columns[part]: part for part in parts}
+        labels = [name for name in _label_columns(frame, settings) if name not in found]
+        if len(parts) > 2 or not frame.duplicated([*found, *labels]).any():
+            return found
+    return {}
+
+
+def _label_columns(frame: pd.DataFrame, settings: DataSettings) -> list[Hashable]:
+    """The columns that may say whose row it is."""
+    chosen = [name for name in frame.columns if str(name) in (settings.subject, settings.name_column)]
+    named = [
+        *_matching(frame.columns, _SUBJECT),
+        *_matching(frame.columns, _IDENTIFIER),
+        *text_columns(frame),
+    ]
+    return list(
+        dict.fromkeys([*chosen, *(name for name in named if frame[name].nunique() <= len(frame) / 2)])
+    )
+
+
+def _waves(frame: pd.DataFrame, numeric: dict[str, Hashable], settings: DataSettings) -> list[Hashable]:
+    """In a panel, the column that numbers each subject's rows, however few they are and in any order."""
+    named = [word for pattern in (_TIME, _WAVE) for word in numeric if pattern.fullmatch(word)]
+    labels = _label_columns(frame, settings) if named else []
+    for word, keys in product(named, (labels[:1], labels)):
+        column, others = frame[numeric[word]], [name for name in keys if name != numeric[word]]
+        if not others or str(column.name) == settings.subject or not 1 < column.nunique() <= len(frame) / 3:
+            continue
+        moves = frame.groupby(others, observed=True)[column.name].diff().dropna()
+        wraps = word in ("day", "week", "month", "quarter") and 0 < (moves > 0).mean() < 1
+        if len(moves) >= 10 and not wraps and frame.duplicated([*others, column.name]).mean() < 0.01:
+            return [column.name]
+    return []
+
+
+def _counter(frame: pd.DataFrame, numeric: dict[str, Hashable], settings: DataSettings) -> list[Hashable]:
+    """The column of plain numbers that orders the rows, if there is one."""
     for word, name in numeric.items():
         if _TIME.fullmatch(word) and (_runs_on(frame[name]) or _fills_a_lattice(frame[name], repeats=True)):
             return [name]
+    if waves := _waves(frame, numeric, settings):
+        return waves
     keyed = any(
         _VALUE.fullmatch(_word(name)) or _SUBJECT.fullmatch(_word(name)) for name in frame.columns[:8]
     )
@@ -93,7 +155,7 @@ def find_time(frame: pd.DataFrame, settings: DataSettings) -> list[Hashable]:
             word in ("", "t") and _runs_on(column)
         ):
             return [numeric[word]]
-    first = next((name for name in frame.columns if name not in texts), None)
+    first = next((name for name in frame.columns if frame[name].dtype.kind in "biuf"), None)
     return [first] if first is not None and _counts_rows(frame[first]) else []
 
 
@@ -132,6 +194,9 @@ def find_keys(frame: pd.DataFrame, times: pd.Index | None, settings: DataSetting
     else:
         named = [] if settings.subject is False else _matching(frame.columns, _SUBJECT)
         subject = [name for name in named if name not in variable and _groups_rows(frame[name], times)]
+        if repeated and not subject and settings.subject is None:
+            numbered = [name for name in _label_columns(frame, settings) if name not in (*texts, *variable)]
+            subject = _telling_apart(frame, times, [], numbered)
     rest = [name for name in frame.columns if name not in (*subject, *variable)]
     if settings.value_column:
         values = [column_named(frame, settings.value_column, "value_column")]

@@ -8,9 +8,16 @@ import pandas as pd
 
 from scdm_dist.config.data import DataSettings
 from scdm_dist.data.formats.formulas import unguard
-from scdm_dist.data.layout.numerals import to_numbers
+from scdm_dist.data.layout.cells import units_by_name, with_numbers, with_quantities
 from scdm_dist.data.layout.ordering import in_time_order, pivot, restarts, steps_in
-from scdm_dist.data.layout.roles import find_keys, find_time, is_footer, is_label_name, text_columns
+from scdm_dist.data.layout.roles import (
+    Keys,
+    find_keys,
+    find_time,
+    is_footer,
+    text_columns,
+)
+from scdm_dist.data.names import SEPARATOR, joined_levels, spelled_as
 from scdm_dist.data.series import Series, require_distinct
 from scdm_dist.data.timeline.stamps import holds_dates, joined, localise, parse_times
 from scdm_dist.data.wording import count, listing
@@ -20,17 +27,19 @@ from scdm_dist.errors import InputError
 def from_frame(frame: pd.DataFrame, settings: DataSettings) -> Series:
     notes: list[str] = []
     decimal = settings.decimal or frame.attrs.get("decimal")
-    frame = _upright(frame, settings.transpose)
+    frame, levels = _with_one_level(_upright(frame, settings.transpose))
     named = frame.columns.dtype.kind != "i" or not frame.columns.equals(pd.RangeIndex(frame.shape[1]))
     frame, row_labels = _with_keys_as_columns(frame, notes)
     frame = _without_footer(frame, notes)
-    ignored = {str(name): name for name in frame.columns if named and str(name) in settings.ignore}
+    unwanted = spelled_as(settings.ignore, frame.columns)
+    ignored = {str(name): name for name in frame.columns if named and str(name) in unwanted}
     if ignored:  # now, so that none is taken for a time, a subject or a name
         frame = frame.drop(columns=list(ignored.values()))
     if frame.empty:
         raise InputError("The table has no values. Give a row per time step and a column per variable.")
-    frame = _with_numbers(frame, decimal, settings, notes)
+    frame = with_numbers(frame, decimal, settings, notes)
     frame, times = _take_times(frame, settings, notes)
+    frame, quantities = with_quantities(frame, times, settings, notes)
 
     keys = find_keys(frame, times, settings)
     if times is None and row_labels is not None and settings.time is None and not keys.variable:
@@ -48,6 +57,10 @@ def from_frame(frame: pd.DataFrame, settings: DataSettings) -> Series:
     numbers = frame if len(keys.values) == frame.shape[1] else frame[keys.values]
     values = _values(numbers)
 
+    units = units_by_name(quantities, variable, names if keys.variable else None, keys.values)
+    if units:
+        notes.append(f"Units: {listing(f'{name} in {unit}' for name, unit in units.items())}.")
+
     if isinstance(times, pd.DatetimeIndex):
         times = localise(times, sequence * len(names) + variable, settings.timezone, notes)
     placed = (sequence >= 0) & (variable >= 0) & (True if times is None else times.notna())
@@ -58,8 +71,9 @@ def from_frame(frame: pd.DataFrame, settings: DataSettings) -> Series:
         times = None if times is None else times[placed]
     if keys.variable:
         notes.append(f"Read as a long table, with variables named by {listing(keys.variable)}.")
+        levels = _long_levels(frame, keys)
         if len(keys.values) > 1:
-            names = [f"{name}/{measure}" for name in names for measure in keys.values]
+            names = [f"{name}{SEPARATOR}{measure}" for name in names for measure in keys.values]
         values, sequence, times = pivot(values, sequence, variable, times, names, notes)
     else:
         names = [str(name) for name in keys.values] if named else [f"x{i}" for i in range(values.shape[1])]
@@ -69,7 +83,27 @@ def from_frame(frame: pd.DataFrame, settings: DataSettings) -> Series:
     present, starts = np.unique(sequence, return_index=True)
     labels = tuple(subjects[code] for code in present) if keys.subject else None
     bounds, named = np.append(starts, len(values)), named or bool(keys.variable)
-    return Series(tuple(names), values, bounds, times, labels, tuple(notes), named, tuple(ignored))
+    return Series(
+        tuple(names), values, bounds, times, labels, tuple(notes), named, tuple(ignored), levels, units
+    )
+
+
+def _with_one_level(frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame | None]:
+    if not isinstance(frame.columns, pd.MultiIndex):
+        return frame, None
+    levels = joined_levels(frame.columns)
+    return frame.set_axis(list(levels.index), axis=1), levels
+
+
+def _long_levels(frame: pd.DataFrame, keys: Keys) -> pd.DataFrame | None:
+    """Where several columns name a variable, each is a level. So is the measure, if there are several."""
+    measures = [(str(measure),) for measure in keys.values] if len(keys.values) > 1 else [()]
+    parts = [*map(str, keys.variable), "measure"][: len(keys.variable) + len(measures[0])]
+    if len(parts) < 2:
+        return None
+    rows = frame[keys.variable].drop_duplicates().itertuples(index=False)
+    labels = dict.fromkeys((*map(_label, row), *measure) for row in rows for measure in measures)
+    return joined_levels(pd.MultiIndex.from_tuples(labels, names=parts))
 
 
 def _upright(frame: pd.DataFrame, transpose: bool | None) -> pd.DataFrame:
@@ -80,7 +114,7 @@ def _upright(frame: pd.DataFrame, transpose: bool | None) -> pd.DataFrame:
     if transpose:
         turned = (frame.set_index(frame.columns[0]) if names_in_rows else frame).T.infer_objects()
         return turned.rename_axis(columns=None)
-    labels = pd.Series(frame.columns[1:])
+    labels = pd.Series(frame.columns.get_level_values(-1)[1:])
     if len(labels) > 5 and holds_dates(labels):
         raise InputError(
             "The table is on its side: its columns are dates. "
@@ -91,8 +125,6 @@ def _upright(frame: pd.DataFrame, transpose: bool | None) -> pd.DataFrame:
 
 def _with_keys_as_columns(frame: pd.DataFrame, notes: list[str]) -> tuple[pd.DataFrame, pd.Index | None]:
     """Move an index of stamps or subjects into the columns. Row numbers are handed back, as a last resort."""
-    if isinstance(frame.columns, pd.MultiIndex):
-        frame = frame.set_axis(["/".join(map(str, levels)) for levels in frame.columns], axis=1)
     require_distinct(frame.columns)
     if frame.shape[1] and frame.columns[0] in ("", "Unnamed: 0") and _holds_row_numbers(frame.iloc[:, 0]):
         notes.append("The first column holds row numbers, and is not a variable.")
@@ -129,59 +161,31 @@ def _without_footer(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     return frame
 
 
-def _with_numbers(
-    frame: pd.DataFrame, decimal: str | None, settings: DataSettings, notes: list[str]
-) -> pd.DataFrame:
-    """Convert the text columns that hold numbers. A stray word among them is a missing value."""
-    converted, strays = {}, []
-    for name in text_columns(frame):
-        column = frame[name]
-        if column.dtype.kind == "c":
-            raise InputError(f"{name} holds complex numbers. Give its real and imaginary parts as variables.")
-        if column.dtype.kind in "Mm" or str(name) in (settings.subject, settings.name_column):
-            continue
-        if holds_dates(column) or (parsed := to_numbers(column, decimal)) is None:
-            continue
-        if is_label_name(str(name)) and _labels_variables(column, frame.shape[1]):
-            continue
-        converted[name], words = parsed
-        strays += [f"{word!r} in {name}" for word in words]
-    if strays:
-        notes.append(f"Not numbers, so missing: {listing(strays, 4)}.")
-    frame = frame.copy(deep=False)
-    for name, numbers in converted.items():
-        frame[name] = numbers
-    return frame
-
-
-def _labels_variables(column: pd.Series, width: int) -> bool:
-    """IDs come round equally often in a long table, which a measurement named "signal" does not."""
-    counts = column.value_counts()
-    return width <= 8 and len(counts) > 0 and counts.median() >= max(2, counts.max() / 2)
-
-
 def _take_times(
     frame: pd.DataFrame, settings: DataSettings, notes: list[str]
 ) -> tuple[pd.DataFrame, pd.Index | None]:
     found = find_time(frame, settings)
     if not found:
         return frame, None
-    column, label = frame[found[0]], " and ".join(str(name or "the first column") for name in found)
+    first = next(iter(found))
+    column, label = frame[first], " and ".join(str(name or "the first column") for name in found)
     if len(found) > 1:
-        column = joined(frame[found])
+        column = joined(frame[list(found)].set_axis(list(found.values()), axis=1))
     frame = frame.copy(deep=False)
     for name in found:
         del frame[name]  # unlike drop, this copies no values
     if settings.time is False:
         notes.append(f"Left out {label}: rows are taken as consecutive steps.")
         return frame, None
-    times = parse_times(column, settings, notes).rename(str(found[0]) or None)
+    times = parse_times(column, settings, notes).rename(str(first) or None)
     unread = column[times.isna() & column.notna().to_numpy()]
     if len(unread) > max(3, len(times) / 100) or times.isna().all():
         example = f"{unread.iloc[0]!r} in {label}" if len(unread) else label
         raise InputError(f"Cannot read {example} as a time. Write times like 2024-01-31 13:45, or set time.")
     if not isinstance(times, pd.DatetimeIndex):
         notes.append(f"Rows are ordered by {label}, which is not a variable.")
+    elif len(found) > 1:
+        notes.append(f"The time is made of {label}, which are not variables.")
     return frame, times
 
 
@@ -191,19 +195,21 @@ def _codes(frame: pd.DataFrame, columns: list[Hashable]) -> tuple[np.ndarray, li
         return np.zeros(len(frame), np.int64), [""]
     if len(columns) > 1:
         codes, combinations = pd.MultiIndex.from_frame(frame[columns]).factorize()
-        return codes, ["/".join(map(_label, combination)) for combination in combinations]
+        return codes, [SEPARATOR.join(map(_label, combination)) for combination in combinations]
     codes, distinct = pd.factorize(frame[columns[0]])
     merged, labels = pd.factorize(pd.Index([_label(each) for each in distinct]))
     return np.append(merged, -1)[codes], list(labels)
 
 
 def _with_one_spelling(codes: np.ndarray, names: list[str], notes: list[str]) -> tuple[np.ndarray, list[str]]:
-    """A name typed a few times in another case, or with a full stop, is the usual one."""
+    """A name in another normal form, or now and then in another case or with a stop, is the usual one."""
     counts = np.bincount(codes[codes >= 0], minlength=len(names))
     meant, usual = np.arange(len(names)), dict[str, int]()
     for code in np.argsort(-counts, kind="stable"):
         common = usual.setdefault(unicodedata.normalize("NFKC", names[code]).casefold().rstrip("."), code)
-        if counts[code] <= counts[common] / 10:
+        if counts[code] <= counts[common] / 10 or spelled_as([names[code]], [names[common]]) == [
+            names[common]
+        ]:
             meant[code] = common
     if not len(strays := np.flatnonzero(meant != np.arange(len(names)))):
         return codes, names

@@ -1,5 +1,6 @@
 """New data after a fitted preparation, and the way back to its own units."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,6 +27,8 @@ class Aligned:
     columns: Columns
     sequences: pd.Index
     """Each row's subject, or the number of its sequence."""
+    raw: Callable[[], np.ndarray]
+    """Gives float64 [row, variable] as recorded, constants and copies too. Only codes are made NaN."""
 
     def labels(self) -> pd.Index:
         """`index`, under the sequence where it does not tell the rows apart alone."""

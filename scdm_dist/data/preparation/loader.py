@@ -1,40 +1,78 @@
 """A few columns at a time, from the series as read into a standardised `Block`, and on into the dataset."""
 
 import zlib
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import cache, partial
 
 import numpy as np
 
+from scdm_dist.config.data import DataSettings
 from scdm_dist.data.preparation.columns import Columns
+from scdm_dist.data.preparation.rows import Rows
 from scdm_dist.data.series import Series
-from scdm_dist.data.timeline.grid import Grid
 from scdm_dist.data.treatments.block import Block, ratio
-from scdm_dist.data.treatments.outages import find_fill_values, find_outages
+from scdm_dist.data.treatments.calendars import counter_period, may_count_time
+from scdm_dist.data.treatments.cells import PROBED_COLUMNS, sample_columns
+from scdm_dist.data.treatments.codes import find_codes, is_code
+from scdm_dist.data.treatments.fills import find_stalled_rows, remove_fills
+from scdm_dist.data.treatments.outages import Witnesses, find_blank_rows, find_outages
 
+_SAMPLE_CELLS = 2**22
+_OPENING_ROWS = 128
 _EXPLAINED = 2e-5
 """A residual this small, beside the series itself, is float32 rounding."""
 
 
-@dataclass(frozen=True, eq=False)
 class Loader:
-    series: Series
-    grid: Grid
-    train: np.ndarray
-    outages: bool
-    blank_rows: np.ndarray
-    """bool [row]: where most variables are out together."""
+    """Holds what blocks need to know of each other: a few facts per row, and which columns count time."""
+
+    def __init__(
+        self, series: Series, rows: Rows, train: np.ndarray, settings: DataSettings, chosen: np.ndarray
+    ) -> None:
+        """A column that the user has `chosen` for a role is never taken for the time."""
+        self._series, self._rows, self._grid, self.train = series, rows, rows.grid, train
+        self._outages = settings.outages
+        self._witnesses: Callable[[], Witnesses] | None = None
+        if self._outages:
+            probe = self._readings(sample_columns(series.names, PROBED_COLUMNS))
+            self._blank_rows = find_blank_rows(probe)
+            self._stalled_rows = find_stalled_rows(self._grid.place(probe), self._grid.bounds)
+        self._calendar, periods = np.zeros(len(series.names), bool), set()
+        opening = series.values[
+            np.arange(len(series.values))[rows.taken][: min(rows.bounds[1], _OPENING_ROWS)]
+        ]
+        suspects = np.flatnonzero(may_count_time(opening, series.names) & settings.cycles)
+        for column in np.setdiff1d(suspects, chosen):
+            values = self._grid.place(self._readings(np.array([column]))[:, 0])
+            if period := counter_period(values, self._grid.bounds, series.names[column]):
+                self._calendar[column] = True
+                periods.add(period)
+        self.periods = sorted(periods - {np.inf})
+        """Of the columns that count time."""
+
+    def sample(self) -> Block:
+        """Columns that stand for the system."""
+        columns = sample_columns(self._series.names, max(16, _SAMPLE_CELLS // len(self._grid.ticks)))
+        return self.load(columns if self._calendar[columns].all() else columns[~self._calendar[columns]])[0]
+
+    def consult(self, sample: Block) -> None:
+        """From now on, zeros stay where they move `sample`, which is without its baseline."""
+        self._witnesses = cache(
+            partial(Witnesses, sample, len(self._series.names))
+        )  # most data has no outage
 
     def load(self, columns: slice | np.ndarray) -> tuple[Block, Columns, bytes]:
         """The columns on the grid and standardised, what was found in them, and a checksum."""
-        values = np.array(self.series.values[:, columns], order="C")
+        values = np.array(self._series.values[:, columns], order="C")
         digest = zlib.crc32(values.data).to_bytes(4)
-        values = values.astype(np.float64, copy=False)
+        values = values[self._rows.taken].astype(np.float64, copy=False)
         facts = Columns.blank(values.shape[1])
-        unknown = self._find_unknown(values, facts)
-        if self.grid.moves_rows:
-            np.copyto(values, np.nan, where=unknown)
-            values = self.grid.place(values)
-            unknown = np.isnan(values)
+        facts.calendar[:] = self._calendar[columns]
+        values = self._observed(values, facts)
+        unknown = np.isnan(values)
+        stride = max(1, len(values) // 2048) | 1
+        moves = np.abs(values[1::stride] - values[:-1:stride])
+        stepwise = np.count_nonzero(moves == 0, axis=0) > np.count_nonzero(moves > 0, axis=0)
 
         # Centred in float64, where a level of 1e9 does not swallow the signal.
         weights = (~unknown).astype(np.float32)
@@ -52,7 +90,7 @@ class Loader:
         standardised = np.multiply(
             values, ~facts.constant / facts.spread, out=np.empty_like(weights), casting="same_kind"
         )
-        return Block(standardised, weights), facts, digest
+        return Block(standardised, weights, stepwise), facts, digest
 
     def finish(self, block: Block, facts: Columns, dataset: np.ndarray) -> None:
         """Standardise what the treatments left of a block, into its columns of the dataset."""
@@ -60,7 +98,7 @@ class Loader:
         mean = ratio(self._trained(block.values).sum(axis=0, dtype=np.float64), known)
         block.subtract(block.weights * mean.astype(np.float32))
         left = self._deviation(block.values, known)
-        facts.explained[:] = (left < _EXPLAINED) & ~facts.constant
+        facts.explained[:] = ((left < _EXPLAINED) & ~facts.constant) | facts.calendar
         facts.constant[:] |= facts.explained
         facts.mean_left[:], facts.spread_left[:] = mean, np.where(facts.constant, 1, left)
         block.weights *= facts.spread_left.astype(np.float32)
@@ -68,24 +106,42 @@ class Loader:
             np.divide(block.values, block.weights, out=dataset)  # 0 / 0 puts the NaNs back
         dataset[:, facts.constant] = 0
 
-    def _find_unknown(self, values: np.ndarray, facts: Columns) -> np.ndarray:
-        """bool [row, column]: what is missing, infinite, a code or an outage. Each is counted in `facts`."""
-        unknown = ~np.isfinite(values)
-        if unknown.any():
+    def _observed(self, values: np.ndarray, facts: Columns) -> np.ndarray:
+        """On the grid, with NaN for all that is no observation. Each kind is counted in `facts`."""
+        self._remove_codes(values, facts)
+        if not self._outages:
+            return self._grid.place(values)
+        found = find_outages(values, self._rows.bounds, self._blank_rows, self._is_real)
+        if found:
+            facts.zero_is_missing[:], facts.really_off[:] = (
+                found.every & ~facts.calendar,
+                found.really_off & ~facts.calendar,
+            )
+            found.cells[:, facts.calendar] = False
+            facts.outages[:] = np.count_nonzero(found.cells, axis=0)
+            np.copyto(values, np.nan, where=found.cells)
+        values = self._grid.place(values)
+        fills = remove_fills(values, self._grid.bounds, self._stalled_rows)
+        facts.fills[:], facts.every[:] = fills.cells, fills.every
+        return values
+
+    def _remove_codes(self, values: np.ndarray, facts: Columns) -> None:
+        if (unknown := ~np.isfinite(values)).any():
             facts.missing[:] = unknown.sum(axis=0)
             facts.infinite[:] = np.isinf(values).sum(axis=0)
-        if not self.outages:
-            return unknown
-        if not np.isnan(fill := find_fill_values(values)).all():
-            filled = values == fill
-            facts.fill[:], facts.filled[:] = fill, filled.sum(axis=0)
-            values[filled] = np.nan
-            unknown |= filled
-        if found := find_outages(values, self.series.bounds, self.blank_rows):
-            outages, facts.zero_is_missing[:] = found
-            facts.outages[:] = outages.sum(axis=0)
-            unknown |= outages
-        return unknown
+            np.copyto(values, np.nan, where=unknown)
+        if self._outages and not np.isnan(codes := find_codes(values)).all():
+            coded = is_code(values, codes)
+            facts.codes[:], facts.coded[:] = codes, coded.sum(axis=0)
+            np.copyto(values, np.nan, where=coded)
+
+    def _readings(self, columns: np.ndarray) -> np.ndarray:
+        values = self._series.values[:, columns][self._rows.taken].astype(np.float64)
+        self._remove_codes(values, Columns.blank(len(columns)))
+        return values
+
+    def _is_real(self, zero: np.ndarray) -> bool:
+        return self._witnesses is not None and self._witnesses().respond(self._grid.place(zero * 1.0) > 0.5)
 
     def _trained(self, values: np.ndarray) -> np.ndarray:
         return values if len(self.train) == len(values) else values[self.train]

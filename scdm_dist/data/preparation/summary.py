@@ -1,13 +1,13 @@
 """The sentences that tell the user what preparation changed or left out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
-from scdm_dist.data.preparation.columns import Columns
+from scdm_dist.data.preparation.record import Preparation
 from scdm_dist.data.timeline.clock import Clock
 from scdm_dist.data.timeline.grid import Grid
-from scdm_dist.data.treatments.baseline import Baseline, Timing
+from scdm_dist.data.treatments.flats import HELD, INTERPOLATED
 from scdm_dist.data.wording import count, listing
 
 
@@ -18,40 +18,72 @@ def describe_size(grid: Grid, clock: Clock, variables: int) -> str:
     return f"{count(variables, 'variable')}, {count(len(grid.ticks), 'time step')}{step}{pieces}{span}."
 
 
-def _named(names: Sequence[str], chosen: np.ndarray) -> str:
-    return f"all {len(names):,} variables" if chosen.all() else listing(np.array(names, object)[chosen])
+def describe_treatments(fitted: Preparation, rows: int) -> list[str]:
+    names = np.array(fitted.names, object)
+    return [
+        *_unknown_values(fitted, names, rows),
+        *_special_columns(fitted, names),
+        *_removals(fitted, names),
+    ]
 
 
-def describe_columns(names: Sequence[str], columns: Columns, rows: int) -> list[str]:
-    lines = []
+def _named(names: np.ndarray, chosen: np.ndarray) -> str:
+    return f"all {len(names):,} variables" if chosen.all() else listing(names[chosen])
+
+
+def _unknown_values(fitted: Preparation, names: np.ndarray, rows: int) -> Iterator[str]:
+    columns = fitted.columns
+    codes = np.unique(columns.codes[columns.coded > 0])
     for what, cells in (
         ("Missing", columns.missing * ~columns.empty),
         ("Infinite, and counted as missing", columns.infinite),
         ("Zeros that are outages, and so missing", columns.outages),
-        (f"Codes such as {columns.fill[columns.filled.argmax()]:g}, and so missing", columns.filled),
+        (
+            f"Codes ({listing(f'{code:.10g}' for code in codes[~np.isnan(codes)])}), and so missing",
+            columns.coded,
+        ),
+        ("Held from the last reading, and so missing", columns.fills[:, HELD]),
+        ("Interpolated between readings, and so missing", columns.fills[:, INTERPOLATED]),
     ):
         if cells.any():
             share = cells.sum() / (rows * len(names))
             percent = f"{share:.1%}" if share >= 0.001 else "under 0.1%"
-            lines.append(f"{what}: {count(cells.sum(), 'value')} ({percent}), in {_named(names, cells > 0)}.")
+            yield f"{what}: {count(cells.sum(), 'value')} ({percent}), in {_named(names, cells > 0)}."
+    every = columns.every.max(axis=1)
+    for steps in np.unique(every[every > 0]):
+        yield f"Read only every {steps} steps: {_named(names, every == steps)}."
+    if columns.really_off.any():
+        yield f"Zeros kept as real, as other variables move with them: {_named(names, columns.really_off)}."
+
+
+def _special_columns(fitted: Preparation, names: np.ndarray) -> Iterator[str]:
+    columns = fitted.columns
     for what, chosen in (
         ("Empty", columns.empty),
         ("Constant", columns.constant & ~columns.empty & ~columns.explained),
-        ("Nothing but an offset, trend or cycle", columns.explained),
+        ("Counts of time", columns.calendar),
+        ("Nothing but an offset, trend or cycle", columns.explained & ~columns.calendar),
     ):
         if chosen.any():
-            lines.append(f"{what}, and kept as isolated nodes: {_named(names, chosen)}.")
-    if twins := columns.twins():
-        groups = listing(" = ".join(names[column] for column in group) for group in twins)
-        lines.append(f"Indistinguishable (linear duplicates), with the edges given to the first: {groups}.")
-    return lines
+            yield f"{what}, and kept as isolated nodes: {_named(names, chosen)}."
+    if fitted.copies:
+        groups = listing(" = ".join(group) for group in fitted.copies)
+        yield f"Indistinguishable (linear duplicates), with the edges given to the first: {groups}."
+    if fitted.totals:
+        totals = listing(
+            f"{names[total]} (from {listing(names[parts], 4)})" for total, parts in fitted.totals.items()
+        )
+        yield f"Computed from other columns, and so not taken as causes: {totals}."
 
 
-def describe_removal(names: Sequence[str], baseline: Baseline, timing: Timing) -> list[str]:
-    lines = []
-    if len(baseline.level):
-        lines.append(f"Removed each sequence's own offset{' and scale' if len(baseline.gain) else ''}.")
-    removed = {"trend": baseline.trending, **baseline.cycling(timing.cycles)}.items()
-    return lines + [
-        f"Removed a {what}, in {_named(names, chosen)}." for what, chosen in removed if chosen.any()
-    ]
+def _removals(fitted: Preparation, names: np.ndarray) -> Iterator[str]:
+    baseline = fitted.baseline
+    removed = {
+        "each sequence's own offset": baseline.levelled,
+        "each sequence's own scale": baseline.rescaled,
+    }
+    removed |= {"a trend": baseline.trending}
+    removed |= {f"a {name}": chosen for name, chosen in baseline.cycling(fitted.timing.cycles).items()}
+    yield from (
+        f"Removed {what}, in {_named(names, chosen)}." for what, chosen in removed.items() if chosen.any()
+    )

@@ -1,7 +1,7 @@
 """The step that time advances by."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,8 +11,17 @@ from scdm_dist.data.wording import count, duration
 from scdm_dist.errors import InputError
 
 SECOND = 10**9
-DAY = 86_400 * SECOND
+HOUR = 3600 * SECOND
+DAY = 24 * HOUR
 MONTH = 2_629_746 * SECOND
+
+
+class Calendar(NamedTuple):
+    """What a cycle counts: elapsed time, or a wall clock with its changes for the summer."""
+
+    wall: bool = False
+    zone: str | None = None
+    """Whose wall clock, if not that of the stamps."""
 
 
 @dataclass(frozen=True)
@@ -28,12 +37,31 @@ class Clock:
     def dated(self) -> bool:
         return self.kind not in ("rows", "numbers")
 
-    def describe(self) -> str:
+    @property
+    def splits(self) -> int:
+        """The hours in a step, or 1 for a shorter one."""
+        return max(1, round(self.step / HOUR))
+
+    def shift(self, offset: np.ndarray) -> np.ndarray:
+        """A zone's offset in nanoseconds, as steps: whole ones, or whole hours of longer ones."""
+        return offset * self.splits // self.step / self.splits
+
+    def describe(self, steps: int = 1) -> str:
         if self.kind == "months":
-            return count(round(self.step / MONTH), "month")
+            months = round(self.step / MONTH)
+            size, unit = next(
+                each for each in ((12, "year"), (3, "quarter"), (1, "month")) if months % each[0] == 0
+            )
+            return count(steps * months // size, unit)
         if self.kind == "weekdays":
-            return "1 weekday"
-        return duration(pd.Timedelta(self.step)) if self.dated else f"{self.step:g}"
+            return count(steps, "weekday")
+        return duration(pd.Timedelta(steps * self.step)) if self.dated else f"{steps * self.step:g}"
+
+    def lengths(self, steps: pd.Series) -> pd.Series:
+        """The time that each number of steps takes. Months differ in length, so those are given in words."""
+        if self.kind == "months":
+            return steps.map(lambda number: self.describe(int(number)), na_action="ignore")
+        return steps * pd.Timedelta(int(self.step))
 
     def measure(self, times: pd.Index, wall: bool = False) -> np.ndarray:
         """Times in steps: since 1970 for dates, on the local clock if `wall`."""
@@ -94,7 +122,7 @@ def usual_step(moves: np.ndarray) -> float:
     for _ in range(3):
         near = moves[np.abs(moves / step - 1) < 0.5]
         step = float(near.mean()) if len(near) else step
-    units = [unit for unit in (DAY, 3600 * SECOND, 60 * SECOND, SECOND) if moves.dtype.kind == "i"]
+    units = [unit for unit in (DAY, HOUR, 60 * SECOND, SECOND) if moves.dtype.kind == "i"]
     rounded = [round(step / unit) * unit for unit in units] + [float(f"{step:.{n}g}") for n in (1, 2, 3)]
     return float(next(each for each in rounded if abs(each / step - 1) < 0.02))
 

@@ -6,12 +6,12 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from scdm_dist.data.series import Series
-from scdm_dist.data.timeline.clock import SECOND, Clock, lattice_phase
+from scdm_dist.data.timeline.clock import SECOND, Calendar, Clock, as_numbers, lattice_phase
 from scdm_dist.data.wording import count
 
 _LONGEST_FILLED_GAP = 128
 _MOST_GROWTH = 3
+_ELAPSED = Calendar()
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,11 +37,15 @@ class Grid:
     def moves_rows(self) -> bool:
         return self.rows is not None or self.pooled is not None
 
-    def position(self, clock: Clock, wall: bool = False) -> np.ndarray:
+    def position(self, clock: Clock, calendar: Calendar = _ELAPSED) -> np.ndarray:
         """For each row, whole steps since 1970 where there are dates, else since its subject's first row."""
         if not clock.dated:
             return self.ticks.astype(np.float64)
-        position = clock.measure(self.index, wall)
+        if calendar.zone:  # stamps without a zone are taken as UTC
+            instants = as_numbers(self.index)
+            local = pd.to_datetime(instants, utc=True).tz_convert(calendar.zone).tz_localize(None)
+            return self.position(clock) + clock.shift(as_numbers(local) - instants)
+        position = clock.measure(self.index, calendar.wall)
         phase = (lattice_phase(position, self.subject)[0] + 0.45) % 1 - 0.45  # half past always rounds down
         return np.round(position - phase[self.subject])
 
@@ -57,20 +61,21 @@ class Grid:
         return values
 
 
-def make_grid(series: Series, clock: Clock, gaps: bool, notes: list[str]) -> Grid:
-    lengths = np.diff(series.bounds)
+def make_grid(times: pd.Index | None, bounds: np.ndarray, clock: Clock, gaps: bool, notes: list[str]) -> Grid:
+    """For a series with these `times` and `bounds`."""
+    lengths = np.diff(bounds)
     subject = np.repeat(np.arange(len(lengths)), lengths)
-    ticks = np.arange(len(subject)) - series.bounds[subject]
-    if clock.kind == "rows" or (series.times is None and not clock.averaged) or not (gaps or clock.averaged):
-        index = pd.RangeIndex(len(ticks)) if series.times is None else series.times
-        return Grid(None, series.bounds, subject, ticks, index)
-    times = pd.Index(ticks) if series.times is None else series.times
+    ticks = np.arange(len(subject)) - bounds[subject]
+    if clock.kind == "rows" or (times is None and not clock.averaged) or not (gaps or clock.averaged):
+        index = pd.RangeIndex(len(ticks)) if times is None else times
+        return Grid(None, bounds, subject, ticks, index)
+    times = pd.Index(ticks) if times is None else times
     position = clock.measure(times)
     if clock.averaged:
         ticks, error = np.floor(position + 1e-9).astype(np.int64), np.zeros(len(position))
         times = clock.floor(times)
     else:
-        ticks, error = _snap(position, series.bounds, subject, clock, notes)
+        ticks, error = _snap(position, bounds, subject, clock, notes)
     firsts = np.flatnonzero(np.append(True, (np.diff(ticks) != 0) | (np.diff(subject) != 0)))
     kept = np.lexsort((error, ticks, subject))[firsts]
     if clock.averaged:

@@ -13,7 +13,7 @@ from scdm_dist.data.wording import count
 from scdm_dist.errors import InputError
 
 # One zone for each widespread pattern of offsets and clock changes.
-_ZONES = (
+COMMON_ZONES = (
     *("Europe/Berlin", "Europe/London", "Europe/Helsinki", "America/New_York", "America/Chicago"),
     *("America/Denver", "America/Los_Angeles", "America/Anchorage", "America/Halifax", "America/Santiago"),
     *("Australia/Sydney", "Australia/Adelaide", "Pacific/Auckland", "Asia/Jerusalem", "Africa/Cairo"),
@@ -28,6 +28,13 @@ _DATE = re.compile(
     rf"\d{{4}}-?Q\d$|\d{{8}}[T ]\d|(.*\W)?(\d+\W?)?({_MONTH_NAME}|sept)\W*\d",
     re.IGNORECASE,
 )
+_PART_RANGES = {
+    "year": (1678, 2261),
+    "quarter": (1, 4),
+    "month": (1, 12),
+    "week": (1, 53),
+    "dayofyear": (1, 366),
+}
 _DAY_OR_MONTH_FIRST = re.compile(r"\d{1,2}([-/.])\d{1,2}[-/.]\d")
 
 
@@ -53,13 +60,27 @@ def holds_times_of_day(column: pd.Series) -> bool:
 
 
 def joined(parts: pd.DataFrame) -> pd.Series:
-    """One column of stamps, from a date and a time of day or an hour, or from a year, a month and so on."""
-    if parts.dtypes.iloc[0].kind in "iuf":
-        units = ["year", "month", "day", "hour", "minute", "second"]
-        fields = {"day": 1} | {unit: part for unit, (_, part) in zip(units, parts.items(), strict=False)}
-        return pd.to_datetime(pd.DataFrame(fields), errors="coerce")
-    date, clock = parts.iloc[:, 0], parts.iloc[:, 1]
-    return date.astype(str) + " " + clock.astype(str) + (":00" if clock.dtype.kind in "iu" else "")
+    """One column of stamps, from columns named date and clock, or year, month and so on."""
+    if "date" in parts:
+        minutes = ":00" if parts["clock"].dtype.kind in "iu" else ""
+        return parts["date"].astype(str) + " " + parts["clock"].astype(str) + minutes
+    fields = {part: as_date_part(column, part) for part, column in parts.items()}
+    month, days = 3 * fields.pop("quarter", 1) - 2, fields.pop("dayofyear", 1) - 1
+    week = fields.pop("week", None)
+    stamps = pd.to_datetime(pd.DataFrame({"month": month, "day": 1} | fields), errors="coerce")
+    if week is not None:  # ISO weeks: the first is the one with the fourth of January
+        days = 3 - (stamps.dt.day_of_week + 3) % 7 + 7 * (week - 1)
+    return stamps + pd.to_timedelta(days, unit="D")
+
+
+def as_date_part(column: pd.Series, part: str) -> pd.Series:
+    """Numbers, also from Jan or Q1. NaN for a cell that cannot be such a part."""
+    if column.dtype.kind not in "iuf":
+        words = {name[:3]: number for number, name in enumerate(_MONTHS.split(), 1)}
+        words |= {f"q{number}": number for number in range(1, 5)}
+        column = column.astype(str).str.strip().str.lower().str[:3].map(words)
+    column = column.astype(np.float64)
+    return column.where(column.between(*_PART_RANGES.get(part, (0, 60))))
 
 
 def parse_times(column: pd.Series, settings: DataSettings, notes: list[str]) -> pd.Index:
@@ -175,7 +196,9 @@ def _in_own_zone(stamps: pd.DatetimeIndex, wall: pd.DatetimeIndex) -> pd.Datetim
     offsets = (wall - stamps.tz_localize(None)).dropna().unique()
     if len(offsets) == 1:
         return stamps.tz_convert(timezone(offsets[0]))
-    zone = next((zone for zone in _ZONES if stamps.tz_convert(zone).tz_localize(None).equals(wall)), "UTC")
+    zone = next(
+        (zone for zone in COMMON_ZONES if stamps.tz_convert(zone).tz_localize(None).equals(wall)), "UTC"
+    )
     return stamps.tz_convert(zone)
 
 
@@ -217,7 +240,7 @@ def _zone_of_repeats(stamps: pd.DatetimeIndex, groups: np.ndarray) -> str | None
     if repeats.empty:
         return None
     distinct = stamps.dropna().unique()
-    for zone in _ZONES:
+    for zone in COMMON_ZONES:
         if repeats.tz_localize(zone, ambiguous="NaT", nonexistent="shift_forward").hasnans:
             summer = np.ones(len(distinct), bool)
             if not distinct.tz_localize(zone, ambiguous=summer, nonexistent="NaT").hasnans:

@@ -13,6 +13,8 @@ class Block:
     """float32 [row, column]."""
     weights: np.ndarray
     """float32 [row, column]: 1 where a value is known."""
+    stepwise: np.ndarray
+    """bool [column]: mostly unchanged from one step to the next, like a state or a setting."""
 
     def subtract(self, fitted: np.ndarray, rows: slice = slice(None)) -> None:
         """`fitted` is float32, has the shape of the rows, and is used up."""
@@ -20,7 +22,10 @@ class Block:
         self.values[rows] -= fitted
 
     def take(self, rows: np.ndarray | slice) -> "Block":
-        return Block(self.values[rows], self.weights[rows])
+        return Block(self.values[rows], self.weights[rows], self.stepwise)
+
+    def columns(self, chosen: np.ndarray) -> "Block":
+        return Block(self.values[:, chosen], self.weights[:, chosen], self.stepwise[chosen])
 
 
 class Groups:
@@ -34,6 +39,10 @@ class Groups:
     def sum(self, values: np.ndarray) -> np.ndarray:
         return self._members @ values
 
+    def spread(self, by_group: np.ndarray) -> np.ndarray:
+        """Each row's group's value, and zero in a row that has no group."""
+        return self._members.T @ by_group
+
     def moments(self, block: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Count, mean and variance, each [group, column]. They are zero for a group with no values."""
         counts = self.sum(block.weights).astype(np.float64)
@@ -44,4 +53,5 @@ class Groups:
 
 def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
     """Zero where the denominator is not positive."""
-    return np.where(bottom > 0, top / np.where(bottom > 0, bottom, 1), 0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(bottom > 0, np.divide(top, bottom), 0)

@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from scdm_dist.data.timeline.clock import Calendar
 from scdm_dist.data.treatments.block import Block, Groups, ratio
 
-FEWEST_REPEATS = 3
+FEWEST_REPEATS = 2
 _MOST_BINS = 4096
 _MOST_REPLICATES = 16
 _OPENING_ROWS = 64
+_ENOUGH_FREEDOM = 4
+_BANDS = 2 ** np.arange(3, 10)
 
 
 @dataclass(frozen=True)
@@ -20,11 +23,19 @@ class Cycle:
     """In steps."""
     harmonics: tuple[int, ...]
     wall: bool = False
-    """Whether it follows the local clock through its changes, and not elapsed time."""
+    zone: str | None = None
+    """With `wall`, its `Calendar`."""
+    splits: int = 1
+    """Bins per step. A clock change moves steps of several hours by a part of their length."""
+
+    @property
+    def calendar(self) -> Calendar:
+        return Calendar(self.wall, self.zone)
 
     @property
     def bins(self) -> int:
-        return int(self.period) if self.period == int(self.period) <= _MOST_BINS else _MOST_BINS
+        bins = self.period * self.splits
+        return int(bins) if bins == int(bins) <= _MOST_BINS else _MOST_BINS
 
     def bin_of(self, position: np.ndarray) -> np.ndarray:
         return np.round(position % self.period * (self.bins / self.period)).astype(np.int64) % self.bins
@@ -66,15 +77,18 @@ class Folding:
     rhythm that drifts in phase, or one busy day, leaves no profile.
     """
 
-    def __init__(self, cycle: Cycle, position: np.ndarray, train: np.ndarray) -> None:
-        self.cycle = cycle
+    def __init__(
+        self, cycle: Cycle, position: np.ndarray, train: np.ndarray, of_one_calendar: bool = False
+    ) -> None:
+        """With `of_one_calendar`, it is only for the columns that follow the cycle's calendar."""
+        self.cycle, self.of_one_calendar = cycle, of_one_calendar
         bins, self._bin_of_row = np.unique(cycle.bin_of(position), return_inverse=True)
         self._basis = cycle.basis(bins).astype(np.float32)
         trained = self._bin_of_row[train]
         rows_in = np.bincount(trained, minlength=len(bins))
-        self.repeats = len(train) / min(
-            cycle.period, np.count_nonzero(rows_in) * max(cycle.period / cycle.bins, 1)
-        )
+        slots = min(int(cycle.period), cycle.bins)
+        covered = len(np.unique(bins[rows_in > 0] * slots // cycle.bins)) / slots  # perhaps one season only
+        self.repeats = len(train) / (covered * cycle.period)
         self._replicates = int(np.clip(self.repeats, 2, _MOST_REPLICATES))
         replicate = np.arange(len(train)) * self._replicates // len(train)
         cells, cell_of_row = np.unique(replicate * len(bins) + trained, return_inverse=True)
@@ -96,6 +110,7 @@ class Folding:
         self._project = np.ascontiguousarray((self._measure * rows_in[:, None]).T, np.float32)
         self._share_of_bin = (rows_in / len(train)).astype(np.float32)
         self._rows = len(train)
+        self._pairs = train[:-1][(np.diff(train) == 1) & (np.abs(np.diff(position[train])) <= 2)]
 
     def fit(self, block: Block, removed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Coefficients [2 * harmonic, column], and each column's evidence for the cycle as -log(chance)."""
@@ -122,21 +137,54 @@ class Folding:
         freedom = np.maximum(replicates - 1, 1)
         noise = ratio(scatter * replicates / freedom, (known.sum(axis=0) / self._rows) ** 2)
         power, noise = (np.add(*np.split(each.astype(np.float64), 2)) for each in (amplitudes**2, noise))
-        agreement = power / (noise + 1e-13) * (replicates >= FEWEST_REPEATS)
+        noise, freedom = _pooled(noise, freedom, np.array(self.cycle.harmonics))
+        terms = np.minimum(np.count_nonzero(known, axis=0), len(amplitudes))
+        checked = (replicates >= FEWEST_REPEATS) & (known.sum(axis=0) > 1.5 * terms)  # or any profile fits
+        agreement = power / (noise + 1e-13) * checked
         surprise = freedom * np.log1p(agreement / freedom)  # -log of the tail of F(2, 2 * freedom)
-        surprise[2 * np.array(self.cycle.harmonics) == self.cycle.period] /= 2  # that harmonic has no sine
+        surprise[2 * np.array(self.cycle.harmonics) == self.cycle.bins] /= 2  # that harmonic has no sine
         harmonics = len(surprise)
-        together = np.maximum(surprise.mean(axis=0), 1)
-        evidence = np.maximum(
-            surprise.max(axis=0) - np.log(harmonics), harmonics * (together - 1 - np.log(together))
-        )
+        evidence = np.maximum(surprise.max(axis=0) - np.log(harmonics), _together(surprise))
         by_chance = freedom * (20 ** (1 / freedom) - 1)  # what noise reaches one time in twenty
-        kept = np.maximum(1 - by_chance / (agreement + 1e-9), 0) * (evidence > np.log(100))
+        kept = np.maximum(1 - np.square(by_chance / (agreement + 1e-9)), 0)
+        # A sharp edge has many weak harmonics. Left in, they add up to a spike in every period.
+        for first in _BANDS[harmonics / 2 >= _BANDS]:
+            band = np.minimum(surprise[first : 2 * first], 8)  # one strong line is no edge
+            kept[: 4 * first, _together(band) > np.log(1e4)] = 1
+        kept *= evidence > np.log(100)
         return (self._to_coefficients @ (amplitudes * np.tile(kept, (2, 1)))).astype(np.float32), evidence
 
-    def refit(self, block: Block, removed: np.ndarray) -> None:
-        """Update the block and `removed`, the coefficients that are out of it so far."""
-        fitted = self.fit(block, removed)[0]
+    def refit(self, block: Block, removed: np.ndarray, chosen: np.ndarray | bool = True) -> None:
+        """Update the block and `removed`, the coefficients out of it so far. Only `chosen` have any."""
+        fitted = self.fit(block, removed)[0] * chosen
+        if self._replicates <= _ENOUGH_FREEDOM:
+            # Folded only a few times, a slow path leaves a profile with a jump where its ends meet.
+            fitted *= self._roughness(block, fitted - removed) <= 1.1 * self._roughness(block, -removed)
         if (change := fitted - removed).any():
             block.subtract((self._basis @ change)[self._bin_of_row])
         removed[:] = fitted
+
+    def _roughness(self, block: Block, coefficients: np.ndarray) -> np.ndarray:
+        """[column]: the sum of squared moves that would be left without this profile."""
+        moves = np.diff(block.values - (self._basis @ coefficients)[self._bin_of_row], axis=0)
+        return (np.square(moves) * block.weights[1:] * block.weights[:-1])[self._pairs].sum(axis=0)
+
+
+def _together(surprise: np.ndarray) -> np.ndarray:
+    """[column]: -log of the chance of so high a mean of unit exponentials [harmonic, column] (Chernoff)."""
+    mean = np.maximum(surprise.mean(axis=0), 1)
+    return len(surprise) * (mean - 1 - np.log(mean))
+
+
+def _pooled(noise: np.ndarray, freedom: np.ndarray, harmonics: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Few replicates say little of one harmonic's noise [harmonic, column], so pool its neighbours'.
+
+    The noise may be white, or fall with the square of the frequency as in a random walk. The larger is taken.
+    """
+    width = min(2 * _ENOUGH_FREEDOM // int(freedom.max()), len(noise))
+    if freedom.max() >= _ENOUGH_FREEDOM or width < 2:
+        return noise, freedom
+    first = np.clip(np.arange(len(noise)) - width // 2, 0, len(noise) - width)
+    near = first[:, None] + np.arange(width)
+    walking = np.square(harmonics[near] / harmonics[:, None])[..., None] * noise[near]
+    return np.max([noise, noise[near].mean(axis=1), walking.mean(axis=1)], axis=0), freedom * width

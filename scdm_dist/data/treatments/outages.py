@@ -1,39 +1,86 @@
-"""Zeros and codes that stand for missing readings.
+"""Zeros that stand for missing readings.
 
-A real zero is approached like any other value. An outage is a leap to zero from several steps away.
+A real zero is approached like any other value. An outage is a leap to zero from several steps away,
+of which the other variables show no sign.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from scdm_dist.data.treatments.block import ratio
+from scdm_dist.data.treatments.block import Block, ratio
+from scdm_dist.data.treatments.cells import runs
 
 _CLEAR_LEAP = 3.0
 _LONE_LEAP = 8.0
 _PROBED_ROWS = 2048
-_PROBED_COLUMNS = 64
-_CODES = -np.array([99, 99.9, 99.99, 999, 999.9, 999.25, 9999, 9999.9, 99999, 32768], np.float32)
+_DELAYS = (1, 4)
+_REACH = 16
+_WITHIN, _AROUND = [1, 3], [0, 4]
+"""Of the five stretches: before a run, its start, its middle, its end, and after it."""
+_POOLED_FREEDOM = 20
 
 
-def find_fill_values(values: np.ndarray) -> np.ndarray:
-    """[column]: a customary code such as -999 that lies far below every other value, or NaN."""
-    lowest = np.fmin.reduce(values)
-    fill = np.full(len(lowest), np.nan)
-    for column in np.flatnonzero(np.isin(np.clip(lowest, -1e6, 0).astype(np.float32), _CODES)):
-        others = values[values[:, column] > lowest[column], column]
-        if not len(others) or others.min() - lowest[column] > 2 * others.std():
-            fill[column] = lowest[column]
-    return fill
+class Outages(NamedTuple):
+    cells: np.ndarray
+    """bool [row, column]."""
+    every: np.ndarray
+    """bool [column]: whether its every zero is an outage."""
+    really_off: np.ndarray
+    """bool [column]: whether its zeros leap as outages do, but are real."""
 
 
-def find_blank_rows(values: np.ndarray, names: Sequence[str]) -> np.ndarray:
-    """bool [row]: where most of the columns that chance never puts at zero are zero together.
+class Witnesses:
+    """A sample of columns. A machine that is off moves some of them, and a sensor that is out does not."""
+
+    def __init__(self, sample: Block, variables: int) -> None:
+        """`sample` is without its cycles, as outages keep hours too. `variables` columns may be judged."""
+        values, known = sample.values, sample.weights[1:] * sample.weights[:-1]
+        carry = ratio((values[1:] * values[:-1]).sum(axis=0), (np.square(values[:-1]) * known).sum(axis=0))
+        innovations = np.ascontiguousarray((values[1:] - carry * values[:-1]) * known)
+        self._sums, self._counts = (
+            np.pad(each, ((2, 0), (0, 0))).cumsum(axis=0, dtype=np.float64).astype(np.float32)
+            for each in (innovations, known)
+        )
+        self._variance = ratio(np.square(innovations).sum(axis=0), known.sum(axis=0))
+        self._level = 0.01 / (variables * values.shape[1] * len(_DELAYS))
+
+    def respond(self, zero: np.ndarray) -> bool:
+        """A t-test of whether some witness differs, in the runs of `zero` [row], from the rows nearby."""
+        from scipy.special import stdtr
+
+        starts, stops = runs(zero)
+        reach = np.minimum(stops - starts, _REACH)
+        edges = np.stack([starts - _REACH, starts, starts + reach, stops - reach, stops, stops + _REACH])
+        shape = (2 * len(starts), -1)
+        for delay in _DELAYS:
+            ends = np.clip(edges + delay, 0, len(self._sums) - 1)
+            sums, counts = (np.diff(each[ends], axis=0) for each in (self._sums, self._counts))
+            # Each start and each end of a run is one comparison, of the rows inside with those outside.
+            within, around = counts[_WITHIN].reshape(shape), counts[_AROUND].reshape(shape)
+            steps = ratio(sums[_WITHIN].reshape(shape), within) - ratio(sums[_AROUND].reshape(shape), around)
+            shared = np.tile(np.clip(2 * reach / (stops - starts), 1, 2), 2)[
+                :, None
+            ]  # a short run counts once
+            weights = ratio(within * around, around * shared + within)
+            number = np.count_nonzero(weights, axis=0)
+            mean = ratio((weights * steps).sum(axis=0), weights.sum(axis=0))
+            scatter = (weights * shared * np.square(steps - mean)).sum(axis=0)
+            freedom = number - 1 + _POOLED_FREEDOM  # few runs borrow the variance of all rows
+            variance = (scatter + _POOLED_FREEDOM * self._variance) / freedom
+            t = np.sqrt(ratio(weights.sum(axis=0) * mean**2, variance)) * (number >= 4)
+            if 2 * stdtr(freedom[t.argmax()], -t.max()) < self._level:
+                return True
+        return False
+
+
+def find_blank_rows(probe: np.ndarray) -> np.ndarray:
+    """bool [row]: where most of some columns that chance never puts at zero are zero together.
 
     A censored brain volume is written so. In centred data it makes no leap.
     """
-    probe = values[:, np.argsort(names)[:: -(-len(names) // _PROBED_COLUMNS)]]
-    blank = np.zeros(len(values), bool)
+    blank = np.zeros(len(probe), bool)
     if (probe == 0).any() and (signed := _ordinary_moves(probe)[1]).sum() >= 3:
         zero = probe[:, signed] == 0
         blank = zero.sum(axis=1) > np.maximum(np.isfinite(probe[:, signed]).sum(axis=1) / 2, 2)
@@ -48,9 +95,12 @@ def _seldom_zero(zero: np.ndarray, blank: np.ndarray) -> np.ndarray:
 
 
 def find_outages(
-    values: np.ndarray, bounds: np.ndarray, blank: np.ndarray
-) -> tuple[np.ndarray, np.ndarray] | None:
-    """bool [row, column] of the outages, and bool [column] of the columns whose every zero is one."""
+    values: np.ndarray,
+    bounds: np.ndarray,
+    blank: np.ndarray,
+    is_real: Callable[[np.ndarray], bool] | None = None,
+) -> Outages | None:
+    """`is_real` judges the zeros bool [row] of one column."""
     zero = values == 0
     if not zero.any():
         return None
@@ -62,19 +112,24 @@ def find_outages(
     leap = ratio(np.nan_to_num(np.fmax(np.abs(before), np.abs(after))), step[column])
     smaller_leap = ratio(np.nan_to_num(np.minimum(np.abs(before), np.abs(after))), step[column])
 
-    runs = np.bincount(column, minlength=columns)
+    stops = np.bincount(column, minlength=columns)
     zeros = np.bincount(column, stop - start, columns)
-    needed = np.where(zeros >= 2 * runs, _CLEAR_LEAP, _LONE_LEAP)
+    needed = np.where(zeros >= 2 * stops, _CLEAR_LEAP, _LONE_LEAP)
     leaping = np.bincount(column, leap > needed[column], columns)
-    switches = (zeros > 0.4 * rows) & (runs > 10)  # off about as often as on: a state, not a fault
-    every = ((leaping > runs / 2) | (fills_signed & (zeros >= 3 * runs) & (runs > 0))) & ~switches
+    switches = (zeros > 0.4 * rows) & (stops > 10)  # off about as often as on: a state, not a fault
+    every = ((leaping > stops / 2) | (fills_signed & (zeros >= 3 * stops) & (stops > 0))) & ~switches
     zero &= every | (blank[:, None] & _seldom_zero(zero, blank)) if blank.any() else every
     # Where most zeros are real, as in a quiet night, a long run cut out of a busy stretch is still an outage.
     too_long_for_chance = (stop - start >= 4) & (rows * (zeros / rows)[column] ** (stop - start) < 1e-3)
     mixed = ~(every | (zeros > 0.4 * rows))[column] & (smaller_leap > _CLEAR_LEAP) & too_long_for_chance
     for run in np.flatnonzero(mixed):
         zero[start[run] : stop[run], column[run]] = True
-    return zero, every
+    really_off = np.zeros(columns, bool)
+    for each in np.flatnonzero(zero.any(axis=0)) if is_real else ():
+        if is_real and (own := zero[:, each] & ~blank).any() and is_real(own):
+            zero[:, each] &= blank
+            really_off[each] = True
+    return Outages(zero, every & ~really_off, really_off)
 
 
 def _runs(zero: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -8,7 +8,7 @@ from scdm_dist.data.treatments.block import Block, Groups, ratio
 
 _LONG = 100
 """Rows from which taking out a sequence's own mean no longer biases its dynamics."""
-_FEWEST_FOR_SCALE = 30
+_FEWEST_FOR_LEVEL, _FEWEST_FOR_PARTS, _FEWEST_FOR_SCALE = 4, 8, 30
 
 
 @dataclass(frozen=True)
@@ -22,8 +22,10 @@ def find_differences(block: Block, train: np.ndarray, subject: np.ndarray) -> Di
     owner = subject[train]
     lengths = np.bincount(owner)
     length = float(np.median(lengths[owner]))
-    if len(lengths) < 2 or length < 8:
+    if len(lengths) < 2 or length < _FEWEST_FOR_LEVEL:
         return Differences()
+    if length < _FEWEST_FOR_PARTS:
+        return Differences(_stops_fading(block, train, subject, int(length)))
     parts = 4 if length < 40 else 8 if length < 192 else 16
     part = (np.arange(len(owner)) - np.searchsorted(owner, owner)) * parts // lengths[owner]
     groups = Groups(train, owner * parts + part, len(lengths) * parts, len(subject))
@@ -38,8 +40,29 @@ def find_differences(block: Block, train: np.ndarray, subject: np.ndarray) -> Di
     log_scale = np.log(np.where(usable, variances, 1)) / 2
     own = ratio((log_scale * usable).sum(axis=1), usable.sum(axis=1))
     apart = np.sqrt(_between(own, usable.sum(axis=1)) / np.maximum(usable.sum(axis=(0, 1)), 1))
-    scale = bool(np.mean((_compare(log_scale, usable * 1.0)[1] < 1e-3) & (apart > 0.25)) > 0.25)
+    unlike = ((_compare(log_scale, usable * 1.0)[1] < 1e-3) & (apart > 0.25))[~block.stepwise]
+    scale = bool(unlike.sum() > len(unlike) / 4)
     return Differences(level or scale, scale)
+
+
+def _stops_fading(block: Block, train: np.ndarray, subject: np.ndarray, length: int) -> bool:
+    """Whether a few steps show each subject's own level in a good share of the columns.
+
+    With c(k) the autocovariance around the mean of all subjects, dynamics take c(k) to zero. A level
+    stops it above zero, and then the variogram v(k) = c(0) - c(k) rises ever less.
+    """
+    values, weights, owner = block.values[train], block.weights[train], subject[train]
+    lags = np.array([1, (length - 1) // 2, length - 1])
+    variogram = np.zeros((len(lags), values.shape[1]))
+    for number, lag in enumerate(lags):
+        both = weights[lag:] * weights[:-lag] * (owner[lag:] == owner[:-lag])[:, None]
+        pairs = both.sum(axis=0)
+        variogram[number] = ratio((np.square(values[lag:] - values[:-lag]) * both).sum(axis=0), 2 * pairs)
+    variance = ratio(np.square(values).sum(axis=0), weights.sum(axis=0))
+    _, halfway, furthest = variance - variogram
+    flattens = (variogram[2] - variogram[1]) / (lags[2] - lags[1]) < 0.55 * variogram[0]
+    stays = (furthest > 0.8 * halfway) & (furthest * np.sqrt(pairs) > 4 * variance)
+    return bool(np.count_nonzero(flattens & stays) > np.count_nonzero(variogram[0]) / 3)
 
 
 def _between(own: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -1,17 +1,20 @@
 """Smooth trends: a polynomial of as low a degree as will do, where the series keeps returning to it."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
 from numpy.polynomial.legendre import legvander
 
 from scdm_dist.data.treatments.block import Block, ratio
+from scdm_dist.data.treatments.cycles import FEWEST_REPEATS
 
 _TERMS = 10
 _CUBIC = 4
 _FEWEST_ROWS = 64
 _MOST_ROWS = 2048
 _STRETCHES = 32
+_FEW_PERIODS = 8
 
 
 def trend_basis(position: np.ndarray, span: np.ndarray) -> np.ndarray:
@@ -28,7 +31,10 @@ def trend_basis(position: np.ndarray, span: np.ndarray) -> np.ndarray:
 class Trends:
     """Fits each subject's trend on its training rows."""
 
-    def __init__(self, position: np.ndarray, subject: np.ndarray, train: np.ndarray) -> None:
+    def __init__(
+        self, position: np.ndarray, subject: np.ndarray, train: np.ndarray, periods: Sequence[float]
+    ) -> None:
+        """`periods` are those of the cycles that the data may have."""
         self.spans = np.zeros((subject[-1] + 1, 2))
         self._pieces = []
         for number, (start, stop) in enumerate(
@@ -40,8 +46,9 @@ class Trends:
                 basis = trend_basis(position[start:stop], self.spans[number])
                 if len(rows) > _MOST_ROWS:  # drawn at random, so that no cycle is aliased
                     rows = np.sort(np.random.default_rng(0).choice(rows, _MOST_ROWS, replace=False))
+                waves = _slow_waves(position[rows], periods)
                 self._pieces.append(
-                    (number, slice(start, stop), basis.astype(np.float32), rows, basis[rows - start])
+                    (number, slice(start, stop), basis.astype(np.float32), rows, basis[rows - start], waves)
                 )
 
     def none(self, columns: int) -> np.ndarray:
@@ -50,35 +57,57 @@ class Trends:
 
     def refit(self, block: Block, removed: np.ndarray, tested: bool) -> None:
         """Update the block and `removed` [subject, term, column], the trends that are out of it so far."""
-        for number, everywhere, basis, rows, fitted_basis in self._pieces:
+        for number, everywhere, basis, rows, fitted_basis, waves in self._pieces:
             weights = block.weights[rows].astype(np.float64)
             values = block.values[rows] + (fitted_basis @ removed[number]) * weights
-            fitted = _fit(values, weights, fitted_basis, tested)
+            fitted = (
+                _fit(values, weights, fitted_basis)
+                if tested
+                else _cubic(values, weights, fitted_basis, waves)
+            )
+            fitted[:, block.stepwise & tested] = 0  # a curve would put a slope on every plateau
             if (change := fitted - removed[number]).any():
                 block.subtract(basis @ change.astype(np.float32), everywhere)
             removed[number] = fitted
 
     def restore(self, block: Block, removed: np.ndarray) -> None:
-        for number, everywhere, basis, _, _ in self._pieces:
+        for number, everywhere, basis, *_ in self._pieces:
             if removed[number].any():
                 block.subtract(basis @ -removed[number].astype(np.float32), everywhere)
         removed[:] = 0
 
 
-def _fit(values: np.ndarray, weights: np.ndarray, basis: np.ndarray, tested: bool) -> np.ndarray:
-    """Coefficients [term, column]: of the trend that the tests accept, or else of any cubic."""
+def _slow_waves(position: np.ndarray, periods: Sequence[float]) -> np.ndarray:
+    """[row, wave]: the first harmonics of cycles so slow that a cubic would take a part of them."""
+    slow = [period for period in periods if FEWEST_REPEATS <= (np.ptp(position) + 1) / period < _FEW_PERIODS]
+    angle = 2 * np.pi * np.outer(position, [harmonic / period for period in slow for harmonic in (1, 2, 3)])
+    return np.hstack([np.cos(angle), np.sin(angle)])
+
+
+def _orthogonal_terms(
+    values: np.ndarray, weights: np.ndarray, basis: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """[column, term]: each term's coefficient, made orthonormal to those before it, and the way back."""
+    terms = basis.shape[1]
     products = (basis[:, :, None] * basis[:, None]).reshape(len(basis), -1)
-    gram = (products.sum(axis=0, keepdims=True) if weights.all() else weights.T @ products).reshape(
-        -1, _TERMS, _TERMS
-    )
-    whiten = np.linalg.inv(np.linalg.cholesky(gram + 1e-7 * np.eye(_TERMS)))
-    gains = (whiten @ (values.T @ basis)[..., None])[..., 0]  # each term's, given those of lower degree
+    gram = products.sum(axis=0, keepdims=True) if weights.all() else weights.T @ products
+    whiten = np.linalg.inv(np.linalg.cholesky(gram.reshape(-1, terms, terms) + 1e-7 * np.eye(terms)))
+    return (whiten @ (values.T @ basis)[..., None])[..., 0], whiten.mT
+
+
+def _cubic(values: np.ndarray, weights: np.ndarray, basis: np.ndarray, waves: np.ndarray) -> np.ndarray:
+    """Coefficients [term, column] of a cubic that is fitted beside `waves`."""
+    gains, back = _orthogonal_terms(values, weights, np.hstack([basis[:, :_CUBIC], waves]))
+    return np.pad((back @ gains[..., None])[:, :_CUBIC, 0].T, ((0, _TERMS - _CUBIC), (0, 0)))
+
+
+def _fit(values: np.ndarray, weights: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """Coefficients [term, column] of the trend that the tests accept."""
+    gains, back = _orthogonal_terms(values, weights, basis)
 
     def coefficients(kept: np.ndarray) -> np.ndarray:
-        return (whiten.mT @ (gains * kept)[..., None])[..., 0].T
+        return (back @ (gains * kept)[..., None])[..., 0].T
 
-    if not tested:
-        return coefficients(np.arange(_TERMS) < _CUBIC)
     accepted = np.zeros(gains.shape, bool)
     # A supple curve follows even a random walk, so it must leave far less wandering behind than a cubic.
     for terms, most_wandering in ((_CUBIC, 1.0), (_TERMS, 0.4)):

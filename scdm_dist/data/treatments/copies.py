@@ -12,7 +12,7 @@ _PROBED_ROWS = 512
 _FEWEST_ROWS = 20
 
 
-def find_twins(
+def find_copies(
     values: np.ndarray, live: np.ndarray, preference: Callable[[int], Any]
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each standardised column: the one that stands for it, often itself, and the slope between them."""
