@@ -177,7 +177,9 @@ def traffic(bench: Bench) -> Rows:
                 continue
             _, run = bench.fit(preset, data, 3, steps=steps, coordinates=coordinates)
             checks = sd.check_graph(run, data, top_k=len(run.names) if steps else None, progress=False)
-            errors, (top, random) = checks.forecast, checks.distance["median_km"]
+            each = checks.by_target.groupby("graph", sort=False)  # all sensors share one unit
+            errors = each.agg({"mae": "mean", "rmse": lambda rmse: (rmse**2).mean() ** 0.5})
+            top, random = checks.distance["median_km"]
             row = {"data": name, "preset": preset, "steps": steps, "top km": top, "random km": random}
             row |= {graph: f"{error.mae:.3f} / {error.rmse:.3f}" for graph, error in errors.iterrows()}
             best = (

@@ -14,6 +14,7 @@ from scdm_dist.data.read import read
 from scdm_dist.data.series import Series
 from scdm_dist.errors import InputError
 from scdm_dist.evaluation.checks import GraphChecks
+from scdm_dist.evaluation.comparison import by_target, relative, verdict
 from scdm_dist.evaluation.controls import Parents, distance_matched_graph, parents_of, random_graph
 from scdm_dist.evaluation.forecasting import EARLIER_SHARE, RidgeForecast, is_earlier
 from scdm_dist.evaluation.locality import Places, distance_table
@@ -70,19 +71,31 @@ def check_graph(
         sample = {"targets": [aligned.names[target] for target in targets]}
         top_k = top_k and math.ceil(top_k * len(targets) / len(fitted))
     edges = (_refit(run, aligned, where | sample) if refit else run).edges(top_k=top_k, readout=readout)
-    graphs = _with_controls(parents_of(_numbered(edges, run), len(run.names)), run, places, rng)
+    within = (edges["lag"] == 0).to_numpy(bool, na_value=False)
+    pairs = _numbered(edges, run)
+    parents = parents_of(np.vstack([pairs[within], pairs[~within]]), len(run.names))
+    same_step = np.bincount(pairs[within, 1], minlength=len(run.names))
+    graphs = _with_controls(parents, run, places, rng)
+    errors = {
+        name: forecast.errors(graph, targets, aligned.scale, same_step) for name, graph in graphs.items()
+    }
     rows = {
-        name: (sum(map(len, graph)), *forecast.errors(graph, targets, aligned.scale))
+        name: (sum(map(len, graph)), *relative(errors[name], errors["self_only"]))
         for name, graph in graphs.items()
     }
 
     notes = [
         f"One ridge model per target was fitted on the first {EARLIER_SHARE:.0%} of each sequence, and "
         "forecast the rest one step ahead. Control graphs give each target as many parents.",
+        "Each target's error counts as a multiple of its error from own history alone.",
         f"The discovered graph was found again from that first {EARLIER_SHARE:.0%} alone."
         if refit
         else "The discovered graph is the run's own. The check is fair if the run never saw the later rows.",
     ]
+    if within.any():
+        notes.append(
+            "A parent that acts within the step, and each that replaces it, is read at that step too."
+        )
     if sample:
         notes.append(f"Edges and errors are those of {len(targets):,} random targets of {len(fitted):,}.")
     if edges.empty:
@@ -93,6 +106,8 @@ def check_graph(
         pd.DataFrame.from_dict(rows, orient="index", columns=["edges", "mae", "rmse"]).rename_axis("graph"),
         distance_table(places, _numbered(strongest, run), rng) if places else None,
         notes,
+        verdict(errors, np.isin(targets, pairs[:, 1])),
+        by_target(errors, np.array(run.names, object)[targets]),
     )
 
 

@@ -71,6 +71,7 @@ def command(
         checks = _check(runs[0], list(data), progress=not quiet, **options)
         tables = {"forecast": checks.forecast, "distance": checks.distance}
         results |= {name: table.to_dict("index") for name, table in tables.items() if table is not None}
+        results["verdict"] = checks.verdict
         texts.append(str(checks))
     click.echo(json.dumps(_without_nan(results), indent=1) if as_json else "\n\n".join(texts))
 
@@ -94,4 +95,4 @@ def _without_nan(value: Any) -> Any:
     """JSON has no NaN."""
     if isinstance(value, dict):
         return {name: _without_nan(inner) for name, inner in value.items()}
-    return None if math.isnan(value) else value
+    return None if isinstance(value, float) and math.isnan(value) else value

@@ -32,6 +32,8 @@ class Dataset:
     """int64 [edge, 2] as (source, target): edges known to exist. They are always permitted."""
     periods: tuple[float, ...] = ()
     """The lengths, in steps, of the cycles that were removed."""
+    sequence_order: np.ndarray | None = None
+    """An order of the sequences that does not depend on how they were given. None takes them as they are."""
     demeaned: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     """int64: variables without each sequence's own mean, which biases lagged terms by about 1 / length."""
 

@@ -11,7 +11,7 @@ from scdm_dist.errors import InputError
 from scdm_dist.files import atomic_path
 
 FILE_NAME = "checks.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -19,22 +19,31 @@ class GraphChecks:
     """Signs that a graph is plausible. They do not show that any one edge is causal."""
 
     forecast: pd.DataFrame
-    """`edges`, `mae` and `rmse` for the graphs `discovered`, `self_only`, `random` and `distance_matched`."""
+    """`edges`, `mae` and `rmse` for the graphs `discovered`, `self_only`, `random` and `distance_matched`.
+
+    Each target's error counts as a multiple of its error under `self_only`.
+    """
     distance: pd.DataFrame | None
     """Quartiles of the distance spanned by `top_edges` and `random_pairs`. None without coordinates."""
     notes: list[str]
+    verdict: str = ""
+    """Begins with "Strong", "Fair" or "Weak". Empty, as `by_target` is None, in checks saved by 0.2.0."""
+    by_target: pd.DataFrame | None = None
+    """`mae` and `rmse` by graph and target, in the target's own units."""
 
     def __str__(self) -> str:
         tables = [table for table in (self.forecast, self.distance) if table is not None]
         printed = [
             table.reset_index().to_string(index=False, float_format="{:.5g}".format) for table in tables
         ]
-        return "\n\n".join([*printed, "\n".join(self.notes)])
+        return "\n\n".join([*printed, "\n".join(self.notes), self.verdict]).strip("\n")
 
     def save(self, folder: str | Path) -> Path:
         """Write `checks.json` into a run's folder, where the report finds it."""
-        distance = None if self.distance is None else self.distance.to_dict("tight")
-        content = {"forecast": self.forecast.to_dict("tight"), "distance": distance, "notes": self.notes}
+        content = {
+            name: part.to_dict("tight") if isinstance(part, pd.DataFrame) else part
+            for name, part in vars(self).items()
+        }
         path = Path(folder) / FILE_NAME
         with atomic_path(path) as scratch:
             scratch.write_text(json.dumps({"version": FORMAT_VERSION, **content}), encoding="utf-8")
@@ -48,10 +57,15 @@ def load_checks(folder: str | Path) -> GraphChecks | None:
         return None
     try:
         content = json.loads(path.read_text(encoding="utf-8"))
-        if content["version"] != FORMAT_VERSION:
+        if content["version"] not in range(1, FORMAT_VERSION + 1):
             raise ValueError(f"its format is {content['version']}, not {FORMAT_VERSION}")
-        distance = content["distance"] and _table(content["distance"])
-        return GraphChecks(_table(content["forecast"]), distance, content["notes"])
+        if content["version"] == 1:
+            content["notes"].append("Errors are in the data's units, over all targets together.")
+        distance, by_target = (
+            content.get(name) and _table(content[name]) for name in ("distance", "by_target")
+        )
+        verdict = content.get("verdict", "")
+        return GraphChecks(_table(content["forecast"]), distance, content["notes"], verdict, by_target)
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"Cannot read {path}: {error}. Run `scdm evaluate` again.") from error
 

@@ -1,6 +1,7 @@
 """One ridge forecaster for any graph, so that graphs differ only in which series it may read."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,16 @@ EARLIER_SHARE = VALIDATION_END
 MOST_ROWS = 8192
 RIDGE = 1.0
 BLOCK_VALUES = 2**23
+STRETCHES = 10
+
+
+class Errors(NamedTuple):
+    """[target], in its own units. NaN for a target with no later reading."""
+
+    mae: np.ndarray
+    rmse: np.ndarray
+    squares: np.ndarray
+    """[target, stretch]: the sum of squared errors in each of `STRETCHES` parts of the later rows."""
 
 
 def is_earlier(bounds: np.ndarray) -> np.ndarray:
@@ -37,36 +48,42 @@ class RidgeForecast:
         self._values = values
         self._history = np.nan_to_num(np.array(values.T, np.float32, order="C"), copy=False)
 
-    def errors(self, parents: Parents, targets: np.ndarray, scale: np.ndarray) -> tuple[float, float]:
-        """MAE and RMSE over the later readings of `targets` that are not missing, in units of `scale`."""
-        later_scale = np.broadcast_to(scale, self._values.shape)[self._rows[self._split :]]
-        absolute = squared = count = 0.0
-        for block in self._blocks(parents, targets):
-            misses = (
-                self._misses(np.array([[target, *parents[target]] for target in block]))
-                * later_scale[:, block].T
-            )
-            absolute += np.nansum(np.abs(misses))
-            squared += np.nansum(misses**2)
-            count += np.isfinite(misses).sum()
-        if not count:
-            raise InputError("The later rows hold no readings to check forecasts on.")
-        return float(absolute / count), float(np.sqrt(squared / count))
+    def errors(
+        self, parents: Parents, targets: np.ndarray, scale: np.ndarray, same_step: np.ndarray | None = None
+    ) -> Errors:
+        """Over the later readings of `targets` that are not missing, in units of `scale`.
 
-    def _blocks(self, parents: Parents, targets: np.ndarray) -> Iterator[np.ndarray]:
-        """Targets with equally many parents, so that a block needs no padding."""
-        degrees = np.array([len(parents[target]) for target in targets])
-        for degree in np.unique(degrees):
-            alike = targets[degrees == degree]
-            size = max(1, BLOCK_VALUES // ((degree + 1) * self._window_rows.size))
+        `same_step` [variable] is how many of its first parents a target also reads within the step.
+        """
+        later_scale = np.broadcast_to(scale, self._values.shape)[self._rows[self._split :]]
+        stretch = np.arange(len(later_scale)) * STRETCHES // len(later_scale)
+        same_step = np.zeros(len(parents), int) if same_step is None else same_step
+        absolute, counts = np.zeros((2, len(targets)))
+        squares = np.zeros((len(targets), STRETCHES))
+        for block in self._blocks(np.array([(len(parents[each]), same_step[each]) for each in targets])):
+            some = targets[block]
+            inputs = np.array([[target, *parents[target]] for target in some])
+            misses = self._misses(inputs, same_step[some[0]]) * later_scale[:, some].T
+            absolute[block], counts[block] = np.nansum(np.abs(misses), 1), np.isfinite(misses).sum(1)
+            squares[block] = np.nan_to_num(misses) ** 2 @ np.eye(STRETCHES)[stretch]
+        if not counts.any():
+            raise InputError("The later rows hold no readings to check forecasts on.")
+        counts[counts == 0] = np.nan
+        return Errors(absolute / counts, np.sqrt(squares.sum(1) / counts), squares)
+
+    def _blocks(self, shapes: np.ndarray) -> Iterator[np.ndarray]:
+        """Places of targets with equally many parents of each kind, so that a block needs no padding."""
+        for shape in np.unique(shapes, axis=0):
+            alike = np.flatnonzero((shapes == shape).all(axis=1))
+            size = max(1, BLOCK_VALUES // ((shape[0] + 1) * self._window_rows.size))
             yield from np.split(alike, range(size, len(alike), size))
 
-    def _misses(self, inputs: np.ndarray) -> np.ndarray:
+    def _misses(self, inputs: np.ndarray, same_step: int) -> np.ndarray:
         """[target, later row], from `inputs` [target, variable], where each target comes first in its row."""
-        lagged = (
-            self._history[inputs].take(self._window_rows, axis=2).reshape(len(inputs), -1, len(self._rows))
-        )
-        design = np.concatenate([lagged, np.ones_like(lagged[:, :1])], axis=1, dtype=float)
+        history = self._history[inputs]
+        lagged = history.take(self._window_rows, axis=2).reshape(len(inputs), -1, len(self._rows))
+        present = history[:, 1 : 1 + same_step].take(self._rows, axis=2)
+        design = np.concatenate([lagged, present, np.ones_like(lagged[:, :1])], axis=1, dtype=float)
         actual = self._values[self._rows, inputs[:, :1]]
         known, wanted = design[:, :, : self._split], actual[:, : self._split, None]
         known *= np.isfinite(wanted).mT

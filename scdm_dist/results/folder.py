@@ -13,7 +13,7 @@ from scdm_dist.errors import InputError, RunError
 from scdm_dist.files import atomic_path
 from scdm_dist.results.migrations import drop_outdated_checkpoints
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST, CHECKPOINTS, LOCK = "run.json", "checkpoints", ".lock"
 STARTED = f"{CHECKPOINTS}/fit.json"
 

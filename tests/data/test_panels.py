@@ -83,5 +83,6 @@ def test_the_order_of_sequences_and_columns_changes_nothing(dress, sequences, co
     pieces = np.split(usual.values[:, PARTS[0].columns.get_indexer(columns)], usual.bounds[1:-1])
     np.testing.assert_allclose(dataset.values, np.vstack([pieces[i] for i in sequences]), atol=1e-3)
     assert np.diff(dataset.bounds).tolist() == [len(table) for table in tables]
+    np.testing.assert_array_equal(dataset.sequence_order, np.argsort(sequences)[usual.sequence_order])
     np.testing.assert_allclose(preparation.apply(tables).values, dataset.values, atol=1e-3)
     assert preparation.treatments().sort_index().equals(fitted.treatments().sort_index())

@@ -50,7 +50,40 @@ def test_the_forecaster_agrees_with_scikit_learn_and_skips_missing_readings():
     early = rows % 100 < 85
     model = Ridge(fit_intercept=False).fit(design[early], values[rows[early], 2])
     misses = 10 * (model.predict(design[~early]) - values[rows[~early], 2])
-    assert errors == pytest.approx((np.abs(misses).mean(), np.sqrt((misses**2).mean())), rel=1e-4)
+    assert errors.mae == pytest.approx(np.abs(misses).mean(), rel=1e-4)
+    assert errors.rmse == pytest.approx(np.sqrt((misses**2).mean()), rel=1e-4)
+
+
+def test_a_parent_within_the_step_is_read_at_that_step():
+    values = np.random.default_rng(0).standard_normal((400, 3)).astype(np.float32)
+    values[:, 1:] = values[:, :1] + 0.1 * values[:, 1:]
+    forecast, parents = (
+        RidgeForecast(values, np.array([0, 400]), 2),
+        parents_of(np.array([[0, 1], [0, 2]]), 3),
+    )
+    within, lagged = forecast.errors(parents, np.array([1, 2]), np.ones(3), np.array([0, 1, 0])).rmse
+    assert within < 0.15 and lagged > 0.8
+
+
+def test_units_change_neither_the_errors_nor_the_verdict():
+    series, _ = sd.simulate("var", variables=8, length=1500)
+    run = sd.fit(series, lag=3, progress=False)
+    checks = sd.check_graph(run, series, refit=False)
+    scaled = series * np.array([1e6, *[1] * 7])
+    other = sd.check_graph(sd.fit(scaled, lag=3, progress=False), scaled, refit=False)
+    pd.testing.assert_frame_equal(checks.forecast, other.forecast, rtol=1e-4)
+    assert checks.verdict.startswith("Strong") and str(other).endswith(checks.verdict)
+    ratios = other.by_target.loc["random", "mae"] / checks.by_target.loc["random", "mae"]
+    assert ratios.tolist() == pytest.approx([1e6, *[1] * 7], rel=1e-3)
+
+
+def test_a_graph_that_fails_on_other_rows_is_weak():
+    series, _ = sd.simulate("var", variables=8, length=1500)
+    run = sd.fit(series, lag=3, progress=False)
+    apart = series.apply(lambda column: np.roll(column, 150 * int(column.name[1:])))
+    assert sd.check_graph(run, apart, refit=False).verdict.startswith("Weak")
+    empty = sd.fit(apart, lag=3, progress=False)
+    assert sd.check_graph(empty, apart, refit=False).verdict == "Weak: the graph has no edges to check."
 
 
 def test_a_road_graph_is_local_and_beats_every_control(tmp_path):
@@ -64,6 +97,7 @@ def test_a_road_graph_is_local_and_beats_every_control(tmp_path):
     )
     checks.save(tmp_path)
     assert str(load_checks(tmp_path)) == str(checks)
+    pd.testing.assert_frame_equal(load_checks(tmp_path).by_target, checks.by_target)
 
 
 def test_an_edge_that_only_the_later_rows_show_earns_no_credit():

@@ -72,7 +72,7 @@ def prepare(series: Series, config: Config, train_share: float = 1.0) -> tuple[D
         _keep_one_of_each_copy(values, columns, series.names, priors)
         totals = _totals(series, rows, columns, priors)
 
-    given, bounds = rows.as_given()
+    given, bounds, order = rows.as_given()
     layout = ["\0".join(series.names).encode(), bounds.tobytes(), grid.ticks[given].tobytes()]
     marks = [fingerprint(series.values[start:stop]) for start, stop in pairwise(series.bounds)]
     preparation = Preparation(
@@ -97,7 +97,8 @@ def prepare(series: Series, config: Config, train_share: float = 1.0) -> tuple[D
     periods = tuple(dict.fromkeys(float(cycle.period) for cycle in remover.timing.cycles))
     roles["demeaned"] = np.flatnonzero(preparation.baseline.levelled)
     summary = [describe_size(grid, clock, variables), *notes]
-    return Dataset(values[given], bounds, periods=periods, **roles), replace(preparation, summary=summary)
+    dataset = Dataset(values[given], bounds, periods=periods, sequence_order=order, **roles)
+    return dataset, replace(preparation, summary=summary)
 
 
 def _training_rows(bounds: np.ndarray, share: float) -> np.ndarray:

@@ -45,13 +45,13 @@ class Rows:
         unmoved = np.array_equal(taken, np.arange(len(series.values)))
         return cls(order, slice(None) if unmoved else taken, bounds, grid)
 
-    def as_given(self) -> tuple[np.ndarray | slice, np.ndarray]:
-        """The grid's rows with the sequences in their given order, and the bounds of those rows."""
-        if (np.diff(self.order) > 0).all():
-            return slice(None), self.grid.bounds
+    def as_given(self) -> tuple[np.ndarray | slice, np.ndarray, np.ndarray]:
+        """With the sequences in their given order: the grid's rows, their bounds, and the way back."""
         place = self.order[self.grid.subject]
-        lengths = np.diff(self.grid.bounds)[np.argsort(place[self.grid.bounds[:-1]], kind="stable")]
-        return np.argsort(place, kind="stable"), np.append(0, np.cumsum(lengths))
+        pieces = np.argsort(place[self.grid.bounds[:-1]], kind="stable")
+        bounds = np.append(0, np.cumsum(np.diff(self.grid.bounds)[pieces]))
+        rows = slice(None) if (np.diff(self.order) > 0).all() else np.argsort(place, kind="stable")
+        return rows, bounds, np.argsort(pieces)
 
 
 def _canonical_order(series: Series) -> np.ndarray:
