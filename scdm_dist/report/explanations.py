@@ -1,5 +1,6 @@
-"""Attributions and root causes for the report: those given, else those saved in the run's folder."""
+"""Sections for graph checks, attributions and root causes, from their results or from their files."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeAlias
 
@@ -7,37 +8,144 @@ import pandas as pd
 
 from scdm_dist.attribution.effects import Effects, summarise
 from scdm_dist.errors import InputError
-from scdm_dist.results.run import Run
+from scdm_dist.evaluation.checks import GraphChecks
+from scdm_dist.report.figures import bar_chart
+from scdm_dist.report.sections import Section, defined_table, number
 
 Attributions: TypeAlias = Effects | pd.DataFrame | Path | str
 """A result of `attribute`, its table, or the Parquet file of that table."""
 RootCauses: TypeAlias = pd.DataFrame | Path | str
 """A result of `root_causes`, or its Parquet file."""
-MOST_ROWS = 15
+BARS = 10
+
+ATTRIBUTION_COLUMNS = {
+    "variable": "An input of the model",
+    "direct": "The mean size of its own effect on the output, in the output's units",
+    "indirect": "The mean size of its effect through the variables that it causes",
+    "total": "The mean size of the two together. It is less than their sum where they oppose each other",
+}
+ROOT_CAUSE_COLUMNS = {
+    "variable": "Where the trouble may have started",
+    "time": "When it did",
+    "score": "Its share of the deviation, times the probability that its move was unusual",
+    "contribution": "How much of the deviation it explains, in the target's units",
+    "surprise": "How far it was from its forecast, in standard deviations of the forecast's error",
+    "path": "How it reached the target",
+    "note": "What else to know",
+}
+CHECK_COLUMNS = {
+    "graph": "The discovered graph, or a control: no edges, or as many drawn at random",
+    "edges": "How many edges it has",
+    "mae": "Mean absolute error one step ahead, as a multiple of the error from own history alone",
+    "rmse": "The same for the root mean squared error",
+}
 
 
-def attribution_summary(run: Run, given: Attributions | None) -> pd.DataFrame | None:
-    source = _saved(run, "attributions.parquet") if given is None else given
-    if source is None:
-        return None
+def given_sections(attributions: Attributions | None, root_causes: RootCauses | None) -> list[Section]:
+    sections = [] if root_causes is None else [root_cause_section(root_causes)]
+    return sections if attributions is None else [*sections, attribution_section(attributions)]
+
+
+def sections_from_files(folder: Path, known_kinds: set[str]) -> list[Section]:
+    """For tables that were put in a run's folder without a section, by Python or by version 0.2."""
+    builders: dict[str, Callable[[Path], Section]] = {
+        "root-causes": root_cause_section,
+        "attributions": attribution_section,
+    }
+    files = {kind: folder / f"{kind.replace('-', '_')}.parquet" for kind in builders}
+    return [builders[kind](file) for kind, file in files.items() if kind not in known_kinds and file.exists()]
+
+
+def attribution_section(source: Attributions, data: str = "") -> Section:
     try:
-        return (source.summary() if isinstance(source, Effects) else summarise(source)).head(MOST_ROWS)
+        if isinstance(source, Effects):
+            return credit_section(source.summary(), list(source.outputs), data, notes=list(source.notes))
+        table = source if isinstance(source, pd.DataFrame) else pd.read_parquet(source, columns=["output"])
+        outputs = [str(output) for output in table["output"].unique()]
+        return credit_section(summarise(source), outputs, data)
     except (OSError, KeyError, ValueError) as error:
         raise InputError(f"The attributions are not a table from `scdm attribute`: {error}") from error
 
 
-def root_cause_table(run: Run, given: RootCauses | None) -> pd.DataFrame | None:
-    source = _saved(run, "root_causes.parquet") if given is None else given
-    if source is None:
-        return None
-    try:
-        table = source if isinstance(source, pd.DataFrame) else pd.read_parquet(source)
-        return table[["variable", "time", "score", "contribution", "surprise", "path", "note"]].head(
-            MOST_ROWS
+def credit_section(
+    sizes: pd.DataFrame, outputs: list[str], data: str = "", time: str = "", notes: list[str] | None = None
+) -> Section:
+    """`sizes` is an `Effects.summary`."""
+    target = ", ".join(outputs) if 0 < len(outputs) <= 3 else "all outputs"
+    credited = sizes[sizes.any(axis="columns")]
+    conclusion = f"No variable moves the model's forecast of {target}."
+    if credited["total"].sum() > 0:
+        first, share = credited.iloc[0], credited["total"].iloc[0] / credited["total"].sum()
+        route = "directly" if first["direct"] >= first["indirect"] else "through the variables that it causes"
+        conclusion = (
+            f"{first.name} moves the model's output for {target} most: by {number(first['total'])} on "
+            f"average, which is {share:.0%} of all credit, and mainly {route}."
         )
+    figure = bar_chart("Mean size of the effect", credited[["direct", "indirect"]].head(BARS))
+    return Section(
+        "attributions",
+        f"What drives the model's output for {target}?",
+        conclusion,
+        data,
+        target,
+        time,
+        [figure] if len(credited) else [],
+        defined_table(credited.reset_index(), ATTRIBUTION_COLUMNS),
+        notes or [],
+    )
+
+
+def root_cause_section(source: RootCauses) -> Section:
+    try:
+        causes = source if isinstance(source, pd.DataFrame) else pd.read_parquet(source)
+        table = defined_table(causes, ROOT_CAUSE_COLUMNS)
     except (OSError, KeyError, ValueError) as error:
         raise InputError(f"The root causes are not a table from `scdm root-cause`: {error}") from error
+    target, at = (str(causes.attrs.get(name, "")) for name in ("target", "at"))
+    conclusion = "No cause was found."
+    if len(causes):
+        conclusion = f"The most likely cause is {causes['variable'].iloc[0]}, at {causes['time'].iloc[0]}."
+    title = f"Root causes of {target} at {at}" if target else "Root causes"
+    return Section("root-causes", title, conclusion, target=target, time=at, table=table)
 
 
-def _saved(run: Run, name: str) -> Path | None:
-    return run.path / name if run.path and (run.path / name).exists() else None
+def check_sections(checks: GraphChecks, data: str = "") -> list[Section]:
+    errors = checks.forecast.rename(index=_spaced)
+    conclusion = checks.verdict or f"The lowest error is that of the graph: {errors['mae'].idxmin()}."
+    sections = [
+        Section(
+            "forecast-check",
+            "Does the graph help to forecast?",
+            conclusion,
+            data,
+            time="the later rows of each sequence",
+            figures=[bar_chart("Mean absolute error", errors[["mae"]])],
+            table=defined_table(errors.reset_index(names="graph"), CHECK_COLUMNS),
+            notes=checks.notes,
+        )
+    ]
+    return sections if checks.distance is None else [*sections, _distance_section(checks.distance, data)]
+
+
+def _distance_section(distance: pd.DataFrame, data: str) -> Section:
+    unit = " km" if "median_km" in distance else ""
+    spans = distance.rename(index=_spaced, columns=lambda name: name.removesuffix("_km"))
+    top, random = spans["median"]
+    conclusion = (
+        f"{'Yes' if top < random / 2 else 'Somewhat' if top < random else 'No'}. The median top edge spans "
+        f"{number(top)}{unit}, and the median random pair {number(random)}{unit}."
+    )
+    meanings = {
+        "pairs": "The strongest edges, or pairs drawn at random",
+        "count": "How many were measured",
+        "lower_quartile": f"A quarter are shorter than this many{unit or ' units'}",
+        "median": "Half are",
+        "upper_quartile": "Three quarters are",
+    }
+    table = defined_table(spans.reset_index(), meanings)
+    notes = ["Where influence travels through space, top edges should be shorter than random pairs."]
+    return Section("distance-check", "Are strong edges local?", conclusion, data, table=table, notes=notes)
+
+
+def _spaced(name: str) -> str:
+    return name.replace("_", " ")

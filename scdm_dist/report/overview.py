@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from scdm_dist.evaluation.locality import EARTH_RADIUS_KM
-from scdm_dist.report.charts import Chart, gain_chart, lag_chart, loss_chart, rank_chart
+from scdm_dist.report.charts import gain_chart, lag_chart, loss_chart, rank_chart
+from scdm_dist.report.figures import Chart
 from scdm_dist.results.run import Run
 
 NEIGHBOURS = 10

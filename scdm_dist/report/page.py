@@ -1,5 +1,6 @@
 """The report: one HTML file that holds all its numbers, styles and scripts."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,13 @@ from scdm_dist import __version__
 from scdm_dist.credentials import without_credentials
 from scdm_dist.evaluation.checks import GraphChecks, load_checks
 from scdm_dist.files import atomic_path, local_path
-from scdm_dist.report.charts import COLOURS
-from scdm_dist.report.explanations import Attributions, RootCauses, attribution_summary, root_cause_table
+from scdm_dist.report import explanations
+from scdm_dist.report.figures import COLOURS
 from scdm_dist.report.overview import MAP_EDGES, NEIGHBOURS, Overview
+from scdm_dist.report.sections import Section, load_sections
 from scdm_dist.results.run import Run
 
+REPORT = "report.html"
 MOST_EDGES = 200_000
 """More would make the file slow to open and to search."""
 
@@ -25,24 +28,42 @@ def write_report(
     run: Run,
     path: str | Path,
     checks: GraphChecks | None = None,
-    attributions: Attributions | None = None,
-    root_causes: RootCauses | None = None,
+    attributions: explanations.Attributions | None = None,
+    root_causes: explanations.RootCauses | None = None,
+    sections: Sequence[Section] = (),
 ) -> Path:
-    """Write the report of `run` to `path`. What is not given is looked for in the run's folder."""
+    """Write the report of `run` to `path`, with what is given here and all that the run's folder holds."""
+    given = [*sections, *explanations.given_sections(attributions, root_causes)]
+    if run.path:
+        given += load_sections(run.path)
+        given += explanations.sections_from_files(run.path, {section.kind for section in given})
+        checks = checks or load_checks(run.path)
+    given += explanations.check_sections(checks) if checks else []
     overview = Overview(run)
-    numbers = _numbers(overview)
-    template = _templates().get_template("report.html")
-    page = template.render(
+    return _write(
+        "report.html",
+        path,
+        given,
         run=run,
-        version=__version__,
-        numbers=numbers,
+        numbers=_numbers(overview),
         edge_count=len(overview.edges),
         mean_gain=float(overview.gains.mean()) if len(overview.gains) else None,
         settings=run.config.model_dump(mode="json"),
-        checks=checks or (load_checks(run.path) if run.path else None),
-        attributions=attribution_summary(run, attributions),
-        root_causes=root_cause_table(run, root_causes),
     )
+
+
+def write_page(title: str, sections: Sequence[Section], path: str | Path) -> Path:
+    """Write answers that belong to no run as a page of their own."""
+    return _write("layout.html", path, sections, title=title)
+
+
+def _write(template: str, path: str | Path, sections: Sequence[Section], **values: Any) -> Path:
+    """Of sections with one kind and title, the first is shown."""
+    by_kind: dict[str, dict[str, Section]] = {}
+    for section in sections:
+        by_kind.setdefault(section.kind, {}).setdefault(section.title, section)
+    answers = {kind: list(titled.values()) for kind, titled in by_kind.items()}
+    page = _templates().get_template(template).render(answers=answers, **values)
     with atomic_path(local_path(path)) as scratch:
         scratch.write_text(page, encoding="utf-8")
     return Path(path)
@@ -57,15 +78,11 @@ def _numbers(overview: Overview) -> dict[str, Any]:
         "columns": sorted(edges, key=lambda name: edges.columns.get_loc(name.removesuffix("_time"))),
         "edges": {column: _column(edges[column]) for column in edges},
         "first": overview.busiest(),
-        "charts": {
-            name: asdict(chart) | {"series": [series._asdict() for series in chart.series]}
-            for name, chart in overview.charts().items()
-        },
+        "charts": overview.charts(),
         "matrix": {"shades": np.ceil(100 * shades).astype(int), "group": group},
         "places": None
         if places is None
         else {"east": _rounded(places[:, 0], 6), "north": _rounded(places[:, 1], 6), "unit": overview.unit},
-        "colours": COLOURS,
         "neighbours": NEIGHBOURS,
         "map_edges": MAP_EDGES,
     }
@@ -95,9 +112,11 @@ def _delay(time: pd.Timedelta) -> str:
     return f"{time.total_seconds():.3g} s"
 
 
-def _as_list(array: np.ndarray) -> list[Any]:
-    """JSON has no NaN."""
-    return (np.ma.masked_invalid(array) if array.dtype.kind == "f" else array).tolist()
+def _plain(value: Any) -> Any:
+    """For JSON, which has no NaN."""
+    if isinstance(value, np.ndarray):
+        return (np.ma.masked_invalid(value) if value.dtype.kind == "f" else value).tolist()
+    return asdict(value)
 
 
 def _cell(value: Any) -> str:
@@ -115,9 +134,9 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     templates.filters.update(cell=_cell, without_credentials=without_credentials)
-    templates.globals["spaced"] = lambda name: name.replace("_", " ")
+    templates.globals.update(colours=COLOURS, version=__version__)
     templates.policies["json.dumps_kwargs"] = {
-        "default": _as_list,
+        "default": _plain,
         "ensure_ascii": False,
         "separators": (",", ":"),
     }

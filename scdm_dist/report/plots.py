@@ -10,7 +10,7 @@ from matplotlib.text import Text
 
 from scdm_dist.attribution.names import position_of
 from scdm_dist.errors import InputError
-from scdm_dist.report.charts import COLOURS, Chart
+from scdm_dist.report.figures import COLOURS, Chart
 from scdm_dist.report.overview import MAP_EDGES, NEIGHBOURS, Overview
 from scdm_dist.results.run import Run
 
@@ -104,7 +104,8 @@ def _draw(axes: Axes, chart: Chart | None) -> None:
         return
     for series in chart.series:
         marker = "." if len(series.x) == 1 else ""
-        axes.plot(series.x, series.y, color=series.colour, label=series.name, marker=marker)
+        x, y = np.array([series.x, series.y], float)
+        axes.plot(x, y, color=COLOURS[series.colour], label=series.name, marker=marker)
     axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
     axes.set(xscale="log" if chart.log_x else "linear", yscale="log" if chart.log_y else "linear")
     axes.spines[["top", "right"]].set_visible(False)

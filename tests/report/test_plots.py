@@ -6,7 +6,8 @@ from hypothesis.extra.numpy import arrays
 
 from scdm_dist.errors import InputError
 from scdm_dist.report import plots
-from scdm_dist.report.charts import MOST_POINTS, loss_chart, rank_chart
+from scdm_dist.report.charts import loss_chart, rank_chart
+from scdm_dist.report.figures import MOST_POINTS
 from scdm_dist.report.overview import Overview
 from tests.report.runs import ODD_NAMES, large_run
 
@@ -47,7 +48,7 @@ def test_a_loss_curve_is_short_and_stays_within_the_losses(losses):
     assert (chart is None) == np.isnan(losses).all()
     for line in chart.series if chart else []:
         assert len(line.x) <= MOST_POINTS
-        assert np.nanmin(losses) - 1e-6 <= line.y.min() <= line.y.max() <= np.nanmax(losses) + 1e-6
+        assert np.nanmin(losses) - 1e-6 <= min(line.y) <= max(line.y) <= np.nanmax(losses) + 1e-6
 
 
 @given(st.integers(1, 5000), st.integers(0, 5000))

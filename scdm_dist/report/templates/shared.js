@@ -1,8 +1,4 @@
-// The run's numbers, and what all views share. Users' text enters the page only as text nodes.
-const report = JSON.parse(document.getElementById("numbers").textContent);
-const { names, edges, colours } = report;
-const edgeIds = Array.from(edges.source.keys());
-
+// What all views share. Users' text enters the page only as text nodes.
 function filled(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") node.addEventListener(name, value);
@@ -20,25 +16,20 @@ const label = (x, y, text, anchor = "middle") =>
 const byId = (id) => document.getElementById(id);
 
 const count = (value) => value.toLocaleString("en");
-const brief = (value) =>
-  Math.abs(value) >= 1000 ? count(Math.round(value)) : String(Number(value.toPrecision(3)));
-const signOf = (edge) => edges.sign?.[edge] ?? 0;
-const colourOf = (sign) => (sign > 0 ? colours.positive : sign < 0 ? colours.negative : colours.unsigned);
+const written = (value, digits) => {
+  const size = Math.abs(value);
+  if (size && (size < 1e-4 || size >= 1e12)) return Number(value.toPrecision(digits)).toExponential();
+  return (value || 0).toLocaleString("en", { maximumSignificantDigits: digits });
+};
+const brief = (value) => written(value, Math.abs(value) < 1e12 ? Math.max(3, Math.log10(Math.abs(value)) + 1) : 3);
+const exact = (value) => written(value, 12);
 
-// Each variable's edges, strongest first.
-const causesOf = names.map(() => []);
-const effectsOf = names.map(() => []);
-for (const edge of edgeIds) {
-  causesOf[edges.target[edge]].push(edge);
-  effectsOf[edges.source[edge]].push(edge);
-}
+// A long name wraps after its separators where it can.
+const breakable = (name) => name.split(/(?<=[_./:|])/).flatMap((part, i) => (i ? [html("wbr", {}), part] : [part]));
 
-const chosen = { variable: report.first, watchers: [] };
-
-function choose(variable) {
-  chosen.variable = variable;
-  for (const watcher of chosen.watchers) watcher();
-}
+const ruler = document.createElement("canvas").getContext("2d");
+ruler.font = `12px ${getComputedStyle(document.body).fontFamily}`;
+const textWidth = (text) => ruler.measureText(text).width;
 
 // Draws whenever the element's width changes, so that text keeps its size.
 function whenSized(element, draw) {

@@ -1,0 +1,117 @@
+"""One answer in a report, and its file in the run's folder."""
+
+import hashlib
+import json
+import os
+import time
+import warnings
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pydantic import TypeAdapter
+
+from scdm_dist.credentials import without_credentials
+from scdm_dist.data.wording import duration, listing
+from scdm_dist.files import atomic_path
+from scdm_dist.report.figures import Bars, Chart, short_labels
+
+FOLDER, FORMAT = "sections", 1
+MOST_ROWS = 30
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    meaning: str
+    numeric: bool
+    cells: list[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: list[Column]
+    total_rows: int
+
+
+@dataclass(frozen=True)
+class Section:
+    kind: str
+    """Lower case with hyphens, such as `root-causes`. Sections of one kind stand together, newest first."""
+    title: str
+    """Names the question, so that the answer to another one does not replace this one."""
+    conclusion: str
+    """The answer, in a sentence or two."""
+    data: str = ""
+    target: str = ""
+    time: str = ""
+    figures: list[Chart | Bars] = field(default_factory=list)
+    table: Table | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def defined_table(frame: pd.DataFrame, meanings: Mapping[str, str]) -> Table:
+    """The first rows of the columns that `meanings` defines, in its order. Blank columns are left out."""
+    columns = []
+    for name, meaning in meanings.items():
+        values = frame[name].head(MOST_ROWS)
+        dated = values.dtype.kind == "M" and values.notna().all()
+        cells = short_labels(pd.DatetimeIndex(values)) if dated else list(map(number, values))
+        if any(cells):
+            columns.append(Column(str(name).replace("_", " "), meaning, values.dtype.kind in "fium", cells))
+    return Table(columns, len(frame))
+
+
+def number(value: Any) -> str:
+    """A value as the report prints it: three digits, and nothing for a missing one."""
+    if pd.isna(value) is True:
+        return ""
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if isinstance(value, pd.Timedelta):
+        return duration(value)
+    if isinstance(value, float | np.floating):
+        return f"{value:,.0f}" if 999.5 <= np.abs(value) < 1e15 else f"{value + 0.0:.3g}"
+    return f"{value:,}" if isinstance(value, int | np.integer) and abs(int(value)) > 9999 else str(value)
+
+
+def data_name(data: Any) -> str:
+    """What to call the data that a command or verb was given."""
+    parts = data if isinstance(data, list | tuple) else [data]
+    if all(isinstance(part, str | os.PathLike) for part in parts):
+        return listing((without_credentials(os.fspath(part)) for part in parts), most=3)
+    return "given in Python"
+
+
+def span(index: pd.Index) -> str:
+    """The first and last label of some rows."""
+    if index.empty:
+        return ""
+    ends = dict.fromkeys(short_labels(index[[0, -1]]))
+    return " to ".join(ends)
+
+
+def save_section(section: Section, folder: Path) -> None:
+    """Each has a file of its own, so that commands which run at once lose nothing."""
+    name = hashlib.sha256(json.dumps([section.kind, section.title]).encode()).hexdigest()[:16]
+    record = {"format": FORMAT, "written": time.time(), "section": asdict(section)}
+    with atomic_path(folder / FOLDER / f"{name}.json") as scratch:
+        scratch.write_text(json.dumps(record, allow_nan=False), encoding="utf-8")
+
+
+def load_sections(folder: Path) -> list[Section]:
+    """Newest first. A file that cannot be read costs its section, and not the whole report."""
+    dated = []
+    for path in sorted((folder / FOLDER).glob("[!.]*.json")):
+        try:
+            record = json.loads(path.read_bytes())
+            if record["format"] != FORMAT:
+                raise ValueError(f"its format is {record['format']}, and this version reads {FORMAT}")
+            dated.append((float(record["written"]), TypeAdapter(Section).validate_python(record["section"])))
+        except (OSError, KeyError, TypeError, ValueError) as error:
+            reason = str(error).splitlines()[0]
+            warnings.warn(f"The report leaves out {path} ({reason}). Delete that file.", stacklevel=2)
+    return [section for _, section in sorted(dated, key=lambda pair: -pair[0])]
