@@ -60,7 +60,10 @@ def command(
 
     from scdm_dist.api.attribute import attribute_windows
     from scdm_dist.api.batch import Batch
+    from scdm_dist.api.report import publish
     from scdm_dist.attribution.jobs.settings import AttributionSettings, checked_settings
+    from scdm_dist.report.explanations import attribution_section
+    from scdm_dist.report.sections import data_name
     from scdm_dist.results.storage import load
 
     settings = checked_settings(**{name: options.pop(name) for name in AttributionSettings.model_fields})
@@ -73,3 +76,4 @@ def command(
         shown.to_string(index=False, float_format="{:.3g}".format) if len(shown) else "Every effect is 0."
     )
     click.echo(f"Effects: {out}")
+    publish(run, attribution_section(out, data_name(data), summary), track=tracking)

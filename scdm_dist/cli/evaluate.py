@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -78,16 +79,14 @@ def command(
 
 def _check(folder: Path, data: list[str], **options: Any) -> Any:
     from scdm_dist.api.check_graph import check_graph
-    from scdm_dist.api.fit import REPORT
+    from scdm_dist.api.report import publish
+    from scdm_dist.report.sections import data_name
     from scdm_dist.results.storage import load
 
     run = load(folder)
     checks = check_graph(run, data, **options)
-    checks.save(folder)
-    if (folder / REPORT).exists():
-        from scdm_dist.report.page import write_report
-
-        write_report(run, folder / REPORT, checks=checks)
+    replace(checks, data=data_name(data)).save(folder)
+    publish(run)
     return checks
 
 

@@ -20,8 +20,14 @@ def command(run_folder: Path, out: Path | None, attributions: Path | None, root_
     if out and out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"The report is a web page, so --out must end in .html, unlike {out}.")
 
-    from scdm_dist.report.page import write_report
+    from scdm_dist.api.report import publish
+    from scdm_dist.report.explanations import given_sections
+    from scdm_dist.report.page import REPORT, write_report
     from scdm_dist.results.storage import load
 
-    path = out or run_folder / "report.html"
-    click.echo(write_report(load(run_folder), path, attributions=attributions, root_causes=root_causes))
+    run, sections = load(run_folder), given_sections(attributions, root_causes)
+    if out and out.resolve() != (run_folder / REPORT).resolve():
+        write_report(run, out, sections=sections)
+    elif not publish(run, *sections):
+        raise InputError(f"Cannot write to {run_folder}. Give another place with --out.")
+    click.echo(out or run_folder / REPORT)

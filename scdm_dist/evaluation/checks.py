@@ -30,6 +30,8 @@ class GraphChecks:
     """Begins with "Strong", "Fair" or "Weak". Empty, as `by_target` is None, in checks saved by 0.2.0."""
     by_target: pd.DataFrame | None = None
     """`mae` and `rmse` by graph and target, in the target's own units."""
+    data: str = ""
+    """The name of the data that was forecast, for the report."""
 
     def __str__(self) -> str:
         tables = [table for table in (self.forecast, self.distance) if table is not None]
@@ -64,8 +66,8 @@ def load_checks(folder: str | Path) -> GraphChecks | None:
         distance, by_target = (
             content.get(name) and _table(content[name]) for name in ("distance", "by_target")
         )
-        verdict = content.get("verdict", "")
-        return GraphChecks(_table(content["forecast"]), distance, content["notes"], verdict, by_target)
+        verdict, data = content.get("verdict", ""), content.get("data", "")
+        return GraphChecks(_table(content["forecast"]), distance, content["notes"], verdict, by_target, data)
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"Cannot read {path}: {error}. Run `scdm evaluate` again.") from error
 

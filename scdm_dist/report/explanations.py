@@ -1,16 +1,18 @@
 """Sections for graph checks, attributions and root causes, from their results or from their files."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
 import pandas as pd
+import pyarrow.parquet as pq
 
 from scdm_dist.attribution.effects import Effects, summarise
+from scdm_dist.data.wording import listing
 from scdm_dist.errors import InputError
 from scdm_dist.evaluation.checks import GraphChecks
 from scdm_dist.report.figures import bar_chart
-from scdm_dist.report.sections import Section, defined_table, number
+from scdm_dist.report.sections import Section, defined_table, number, span
 
 Attributions: TypeAlias = Effects | pd.DataFrame | Path | str
 """A result of `attribute`, its table, or the Parquet file of that table."""
@@ -56,24 +58,30 @@ def sections_from_files(folder: Path, known_kinds: set[str]) -> list[Section]:
     return [builders[kind](file) for kind, file in files.items() if kind not in known_kinds and file.exists()]
 
 
-def attribution_section(source: Attributions, data: str = "") -> Section:
+def attribution_section(source: Attributions, data: str = "", sizes: pd.DataFrame | None = None) -> Section:
+    """`sizes` is the summary of `source`, where the caller has it already."""
     try:
         if isinstance(source, Effects):
-            return credit_section(source.summary(), list(source.outputs), data, notes=list(source.notes))
-        table = source if isinstance(source, pd.DataFrame) else pd.read_parquet(source, columns=["output"])
-        outputs = [str(output) for output in table["output"].unique()]
-        return credit_section(summarise(source), outputs, data)
+            return _credit_section(source.summary(), source.outputs, data, "", source.notes)
+        ends = source if isinstance(source, pd.DataFrame) else _first_and_last_inputs(source)
+        outputs, inputs = ends["output"].unique(), pd.Index(ends["input"])
+        time = f"{'inputs' if inputs.dtype.kind == 'i' else 'windows that end'} {span(inputs)}"
+        return _credit_section(summarise(source) if sizes is None else sizes, list(outputs), data, time)
     except (OSError, KeyError, ValueError) as error:
         raise InputError(f"The attributions are not a table from `scdm attribute`: {error}") from error
 
 
-def credit_section(
-    sizes: pd.DataFrame, outputs: list[str], data: str = "", time: str = "", notes: list[str] | None = None
+def _first_and_last_inputs(path: Path | str) -> pd.DataFrame:
+    file = pq.ParquetFile(path)
+    return file.read_row_groups([0, file.num_row_groups - 1], ["input", "output"]).to_pandas()
+
+
+def _credit_section(
+    sizes: pd.DataFrame, outputs: Sequence[str], data: str, time: str, notes: Sequence[str] = ()
 ) -> Section:
-    """`sizes` is an `Effects.summary`."""
-    target = ", ".join(outputs) if 0 < len(outputs) <= 3 else "all outputs"
+    target = listing(outputs, most=3)
     credited = sizes[sizes.any(axis="columns")]
-    conclusion = f"No variable moves the model's forecast of {target}."
+    conclusion = f"No variable moves the model's output for {target}."
     if credited["total"].sum() > 0:
         first, share = credited.iloc[0], credited["total"].iloc[0] / credited["total"].sum()
         route = "directly" if first["direct"] >= first["indirect"] else "through the variables that it causes"
@@ -84,14 +92,14 @@ def credit_section(
     figure = bar_chart("Mean size of the effect", credited[["direct", "indirect"]].head(BARS))
     return Section(
         "attributions",
-        f"What drives the model's output for {target}?",
+        f"Attributions for {target}",
         conclusion,
         data,
         target,
         time,
         [figure] if len(credited) else [],
         defined_table(credited.reset_index(), ATTRIBUTION_COLUMNS),
-        notes or [],
+        list(notes),
     )
 
 
@@ -109,7 +117,7 @@ def root_cause_section(source: RootCauses) -> Section:
     return Section("root-causes", title, conclusion, target=target, time=at, table=table)
 
 
-def check_sections(checks: GraphChecks, data: str = "") -> list[Section]:
+def check_sections(checks: GraphChecks) -> list[Section]:
     errors = checks.forecast.rename(index=_spaced)
     conclusion = checks.verdict or f"The lowest error is that of the graph: {errors['mae'].idxmin()}."
     sections = [
@@ -117,17 +125,17 @@ def check_sections(checks: GraphChecks, data: str = "") -> list[Section]:
             "forecast-check",
             "Does the graph help to forecast?",
             conclusion,
-            data,
+            checks.data,
             time="the later rows of each sequence",
             figures=[bar_chart("Mean absolute error", errors[["mae"]])],
             table=defined_table(errors.reset_index(names="graph"), CHECK_COLUMNS),
             notes=checks.notes,
         )
     ]
-    return sections if checks.distance is None else [*sections, _distance_section(checks.distance, data)]
+    return sections if checks.distance is None else [*sections, _distance_section(checks.distance)]
 
 
-def _distance_section(distance: pd.DataFrame, data: str) -> Section:
+def _distance_section(distance: pd.DataFrame) -> Section:
     unit = " km" if "median_km" in distance else ""
     spans = distance.rename(index=_spaced, columns=lambda name: name.removesuffix("_km"))
     top, random = spans["median"]
@@ -144,7 +152,7 @@ def _distance_section(distance: pd.DataFrame, data: str) -> Section:
     }
     table = defined_table(spans.reset_index(), meanings)
     notes = ["Where influence travels through space, top edges should be shorter than random pairs."]
-    return Section("distance-check", "Are strong edges local?", conclusion, data, table=table, notes=notes)
+    return Section("distance-check", "Are strong edges local?", conclusion, table=table, notes=notes)
 
 
 def _spaced(name: str) -> str:

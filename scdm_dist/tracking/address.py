@@ -4,6 +4,8 @@ import os
 import sys
 from pathlib import Path
 
+from scdm_dist.credentials import without_credentials
+
 SQLITE = "sqlite:///"
 
 
@@ -20,6 +22,12 @@ def database_file(uri: str) -> Path | None:
     """The file of a plain SQLite store."""
     plain = uri.startswith(SQLITE) and "?" not in uri
     return Path(uri.removeprefix(SQLITE)).absolute() if plain else None
+
+
+def store_name(uri: str) -> str:
+    """`uri` as it may be written down: without credentials, and meaning the same from any folder."""
+    database = database_file(uri)
+    return f"{SQLITE}{database}" if database else without_credentials(uri)
 
 
 def quiet_environment() -> dict[str, str]:

@@ -4,14 +4,15 @@ import math
 import time
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from scdm_dist.credentials import without_credentials
 from scdm_dist.execution.events import Event, Measured, Recovered, StageFinished
-from scdm_dist.tracking.address import tracking_uri
+from scdm_dist.files import atomic_path
+from scdm_dist.tracking.address import store_name, tracking_uri
 from scdm_dist.tracking.channel import Channel
 from scdm_dist.tracking.machine import peak_memory
 from scdm_dist.tracking.scribe import BATCH
@@ -19,7 +20,7 @@ from scdm_dist.tracking.scribe import BATCH
 if TYPE_CHECKING:
     from scdm_dist.results.run import Run
 
-RUN_ID_FILE = "mlflow_run_id"
+RUN_ID_FILE, STORE_FILE = "mlflow_run_id", "mlflow_store"
 LONGEST_PARAM = 6000
 CURVES = ("train_loss", "validation_loss")
 
@@ -170,6 +171,9 @@ def track(
             raise
         finally:
             tracker.end(status)
+    if run_id_file and tracker.run_folder and channel.run_id:
+        with suppress(OSError), atomic_path(run_id_file.with_name(STORE_FILE)) as scratch:
+            scratch.write_text(f"{store_name(uri)}\n", encoding="utf-8")
     if tracker.problem:
         remedy = f" Log it later with: scdm log {tracker.run_folder}" if tracker.run_folder else ""
         message = f"MLflow at {without_credentials(uri)} did not get this run in full ({tracker.problem})."

@@ -12,9 +12,11 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+from click.testing import CliRunner
 
 import scdm_dist as sd
 from benchmarks.local_cluster import free_port
+from scdm_dist.cli import scdm as commands
 from tests.report.runs import ODD_NAMES, chain
 from tests.tracking.stores import curve, runs_in
 
@@ -74,6 +76,24 @@ def test_a_fit_is_tracked_by_default_and_logging_it_again_adds_nothing(fitted):
         assert len(curve(uri, logged.info.run_id, "seconds/train")) == 1
 
 
+def test_later_commands_add_to_the_report_and_to_mlflows_copy_from_any_folder(fitted):
+    folder, uri = fitted
+    run, data = str(folder / "run"), str(folder / "series.parquet")
+    explain = ["attribute", run, data, "--last", "2", "--no-track", "--target"]
+    for arguments in (
+        [*explain, ODD_NAMES[2], "--out", "one.parquet"],
+        ["evaluate", run, "--data", data],
+        [*explain, ODD_NAMES[4], "--out", "other.parquet"],
+        ["report", run],
+    ):
+        result = CliRunner().invoke(commands, arguments)
+        assert result.exit_code == 0, result.output
+        assert_holds_the_run(uri, runs_in(uri)[0], sd.load(run))
+    page = (folder / "run/report.html").read_text("utf-8")
+    assert all(f'id="{name}"' in page for name in ("attributions", "attributions-2", "forecast-check"))
+    assert page.count("series.parquet") == 3
+
+
 def test_the_model_forecasts_in_a_new_process_and_holds_no_pickle(fitted):
     folder, uri = fitted
     command = [sys.executable, "-c", FORECAST, f"runs:/{runs_in(uri)[0].info.run_id}/model"]
@@ -122,5 +142,10 @@ def test_a_fit_outlives_a_dead_server_and_is_logged_once_the_ui_serves_it(fitted
         result = scdm("log", "run", "--tracking-uri", address)
         assert result.returncode == 0, result.stderr
         logged = mlflow.MlflowClient(address).get_run(result.stdout.strip())
+        assert_holds_the_run(address, logged, sd.load("run"))
+
+        sd.check_graph(sd.load("run"), chain(ODD_NAMES)).save("run")
+        assert f"scdm log {Path('run').absolute()} --tracking-uri {address}" in scdm("report", "run").stderr
+        assert scdm("report", "run", MLFLOW_TRACKING_URI=address).stderr == ""
         assert_holds_the_run(address, logged, sd.load("run"))
     assert not psutil.wait_procs(family, timeout=60)[1]
