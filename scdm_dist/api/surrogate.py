@@ -90,7 +90,9 @@ def fit_surrogate(
 
 def load_surrogate(path: str | os.PathLike[str]) -> Surrogate:
     """Open a saved surrogate, or the predictor of a run folder as one."""
-    return predictor_surrogate(load(path)) if Path(path).is_dir() else storage.load_surrogate(Path(path))
+    if Path(path).is_dir():
+        return predictor_surrogate(load(path))
+    return storage.read(Path(path), {"additive": AdditiveSurrogate.restored})
 
 
 def predictor_surrogate(
@@ -103,7 +105,9 @@ def predictor_surrogate(
     step = ScaledForecaster(
         run.forecaster(), center, scale, run.preparation.drifting if units == "raw" else None
     )
-    return PredictorSurrogate(step, run.names, run.findings.target_facts["noise"])
+    surrogate = PredictorSurrogate(step, run.names, run.findings.target_facts["noise"])
+    surrogate.usual, surrogate.spread = center, run.preparation.columns.spread if units == "raw" else scale
+    return surrogate
 
 
 def _regression(data: Any, graph: Any, lag: int | None) -> Regression:

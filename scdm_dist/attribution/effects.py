@@ -12,6 +12,9 @@ import pyarrow.parquet as pq
 from scdm_dist.files import Arrays
 
 KINDS = ("direct", "indirect", "total")
+BEFORE = "(before the window)"
+"""Stands for the variable in the row of credit that a window's first steps inherited."""
+LARGEST_MISS = 0.05
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,8 @@ class Labels:
     """Whether arrays have a leading output axis."""
     batched: bool = True
     """Whether they have an input axis."""
+    precision: float = 0.0
+    """The relative rounding error of the model's arithmetic."""
     notes: tuple[str, ...] = ()
 
 
@@ -34,11 +39,10 @@ class Effects:
     """
 
     def __init__(self, arrays: Arrays, labels: Labels) -> None:
+        """`arrays` are [input, output, ...], but `before` has an axis for direct and indirect between."""
         self._arrays, self._labels = arrays, labels
         self.names = tuple(labels.variables)
         self.outputs = tuple(labels.outputs)
-        self.notes = labels.notes
-        """Sentences on where the surrogate is too poor to pass credit on."""
         self.direct = self._public(arrays["direct"])
         """What each feature's own innovation does to the model itself."""
         self.indirect = self._public(arrays["indirect"])
@@ -58,40 +62,63 @@ class Effects:
     def total(self) -> np.ndarray:
         return self.direct + self.indirect
 
+    @cached_property
+    def before(self) -> np.ndarray:
+        """The part of `total` that a window's first steps inherited from before it. The rest is their own."""
+        direct, indirect = self._own()
+        return self.total - self._public(direct + indirect)
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        """Sentences on what limits the result."""
+        return self._labels.notes + incomplete_note(self.incomplete, len(self))
+
+    @property
+    def incomplete(self) -> int:
+        """How many inputs have effects that miss F(x) - F(b) by over 5%."""
+        return int((misses(self._arrays, self._labels.precision) > LARGEST_MISS).any(1).sum())
+
     @property
     def gap(self) -> np.ndarray:
         """Sum of `total` minus (F(x) - F(b)). More `steps` shrink it."""
         return self._public(self._gap)
 
     def table(self) -> pd.DataFrame:
-        """One row per input, output and feature. `lag` counts steps back from the window's last."""
-        direct, indirect = self._arrays["direct"], self._arrays["indirect"]
+        """One row per input, output and feature. `lag` counts steps back from the window's last.
 
-        def along(axis: int, values: np.ndarray) -> np.ndarray:
-            shape = np.ones(direct.ndim, int)
-            shape[axis] = -1
-            return np.broadcast_to(values.reshape(shape), direct.shape).ravel()
-
-        def named(axis: int, names: Sequence[str]) -> pd.Categorical:
-            return pd.Categorical.from_codes(along(axis, np.arange(len(names))), list(names))
-
+        Along a lagged graph, a first row holds the credit from before the window, and the others their own.
+        """
+        (inputs, outputs, *window, variables), names = self._arrays["direct"].shape, list(self.names)
+        direct, indirect = (effect.reshape(inputs, outputs, -1) for effect in self._own())
+        cells = np.arange(direct.shape[2])
+        variable, lag = cells % variables, cells[::-1] // variables
+        if "before" in self._arrays:
+            earlier = self._earlier.astype(direct.dtype)
+            direct, indirect = np.dstack([0 * earlier, direct]), np.dstack([earlier, indirect])
+            variable, lag, names = np.r_[variables, variable], np.r_[window, lag], [*names, BEFORE]
+        output = np.tile(np.arange(outputs).repeat(len(variable)), inputs)
         columns = {
             "input": self._labels.inputs.repeat(direct[0].size),
-            "output": named(1, self.outputs),
-            "variable": named(-1, self.names),
+            "output": pd.Categorical.from_codes(output, list(self.outputs)),
+            "variable": pd.Categorical.from_codes(np.tile(variable, inputs * outputs), names),
         }
-        if direct.ndim == 4:
-            columns["lag"] = along(2, np.arange(direct.shape[2], dtype=np.int32)[::-1])
-        effects = dict(
-            zip(KINDS, (direct.ravel(), indirect.ravel(), (direct + indirect).ravel()), strict=True)
-        )
-        return pd.DataFrame(columns | effects | {"gap": self._gap.repeat(direct[0, 0].size)})
+        if window:
+            columns["lag"] = np.tile(lag.astype(np.int32), inputs * outputs)
+        effects = {
+            "direct": direct.ravel(),
+            "indirect": indirect.ravel(),
+            "total": (direct + indirect).ravel(),
+        }
+        return pd.DataFrame(columns | effects | {"gap": self._gap.repeat(len(variable))})
 
     def summary(self) -> pd.DataFrame:
-        """Per variable: its credit summed over the window, in size, averaged over inputs and outputs."""
-        direct, indirect = (self._by_variable(kind) for kind in KINDS[:2])
+        """Per variable of `table`: the size of its summed credit, averaged over inputs and outputs."""
+        (direct, indirect), names = map(_by_variable, self._own()), self.names
+        if "before" in self._arrays:
+            direct, indirect = np.dstack([0 * self._earlier, direct]), np.dstack([self._earlier, indirect])
+            names = (BEFORE, *names)
         sizes = [np.abs(effect).mean((0, 1)) for effect in (direct, indirect, direct + indirect)]
-        return _ranked(pd.DataFrame(dict(zip(KINDS, sizes, strict=True)), self.names))
+        return _ranked(pd.DataFrame(dict(zip(KINDS, sizes, strict=True)), names))
 
     def __len__(self) -> int:
         return len(self._arrays["direct"])
@@ -102,17 +129,56 @@ class Effects:
 
     @cached_property
     def _gap(self) -> np.ndarray:
-        credited = (self._by_variable("direct") + self._by_variable("indirect")).sum(2)
-        return credited - (self._arrays["prediction"] - self._arrays["reference"])
+        return _gaps(self._arrays)
 
-    def _by_variable(self, kind: str) -> np.ndarray:
-        effect = self._arrays[kind]
-        return effect.reshape(*effect.shape[:2], -1, effect.shape[-1]).sum(2, dtype=np.float64)
+    @cached_property
+    def _earlier(self) -> np.ndarray:
+        """[input, output]: all credit from before the window."""
+        return self._arrays["before"].sum((1, 3, 4), dtype=np.float64)
+
+    def _own(self) -> list[np.ndarray]:
+        """The direct and indirect effects, less what came from before the window."""
+        effects = [self._arrays[kind] for kind in KINDS[:2]]
+        if "before" in self._arrays:
+            effects = [effect.copy() for effect in effects]
+            for effect, earlier in zip(effects, self._arrays["before"].swapaxes(0, 1), strict=True):
+                effect[:, :, : earlier.shape[2]] -= earlier
+        return effects
 
     def _public(self, array: np.ndarray) -> np.ndarray:
         """From [input, output, ...] to the axes that the caller asked for."""
         array = array.swapaxes(0, 1) if self._labels.batched else array[0]
         return array if self._labels.several_outputs else array[0, ...]
+
+
+def misses(arrays: Arrays, precision: float) -> np.ndarray:
+    """[input, output]: the gap beyond rounding, as a share of F(x) - F(b).
+
+    Where credits cancel, that change is near 0, and their root sum of squares takes its place.
+    """
+    prediction, reference = arrays["prediction"], arrays["reference"]
+    total = (arrays["direct"] + arrays["indirect"]).reshape(*prediction.shape, -1)
+    size = np.maximum(np.abs(prediction - reference), np.linalg.norm(total, axis=2))
+    rounding = 10 * precision * np.maximum(np.abs(prediction), np.abs(reference))
+    return (np.abs(_gaps(arrays)) - rounding) / np.maximum(size, np.finfo(np.float32).tiny)
+
+
+def incomplete_note(incomplete: int, inputs: int) -> tuple[str, ...]:
+    if not incomplete:
+        return ()
+    return (
+        f"For {incomplete:,} of {inputs:,} inputs, the effects miss F(x) - F(b) by over {LARGEST_MISS:.0%}. "
+        "Raise `steps`, or give the sample estimator more baselines.",
+    )
+
+
+def _gaps(arrays: Arrays) -> np.ndarray:
+    credited = (_by_variable(arrays["direct"]) + _by_variable(arrays["indirect"])).sum(2)
+    return credited - (arrays["prediction"] - arrays["reference"])
+
+
+def _by_variable(effect: np.ndarray) -> np.ndarray:
+    return effect.reshape(*effect.shape[:2], -1, effect.shape[-1]).sum(2, dtype=np.float64)
 
 
 def summarise(table: pd.DataFrame | str | Path) -> pd.DataFrame:

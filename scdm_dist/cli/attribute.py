@@ -20,12 +20,14 @@ VARIABLES_SHOWN = 20
 @click.option(
     "--surrogate", metavar="fit|predictor|none|FILE", help="[default: predictor, or fit for a --model]"
 )
+@click.option("--scaler", metavar="FILE.csv|MODULE:NAME", help="How the --model's inputs are scaled.")
 @click.option(
     "--window", type=click.IntRange(min=1), help="Steps in a window.  [default: the model's, or 3 lags]"
 )
 @click.option("--last", type=click.IntRange(min=1), help="Explain only this many windows, from the end.")
 @click.option("--hops", metavar="N|all", help="Edges that credit is passed back along.  [default: all]")
-@click.option("--steps", type=int, help="Points on each path.  [default: 50]")
+@click.option("--steps", type=int, help="Points on each path.  [default: 50, or 16 without gradients]")
+@click.option("--gradients/--no-gradients", default=True, help="Use the model's gradients, if it has any.")
 @click.option(
     "--method", metavar="cig|ceg", help="ceg averages over windows of DATA as baselines.  [default: cig]"
 )
@@ -58,9 +60,9 @@ def command(
     """Explain a model's prediction from each window of DATA, along the graph of RUN."""
     tracking = common.tracking_target(track, tracking_uri)
 
-    from scdm_dist.api.attribute import attribute_windows
     from scdm_dist.api.batch import Batch
     from scdm_dist.api.report import publish
+    from scdm_dist.api.windows import attribute_windows
     from scdm_dist.attribution.jobs.settings import AttributionSettings, checked_settings
     from scdm_dist.report.explanations import attribution_section
     from scdm_dist.report.sections import data_name

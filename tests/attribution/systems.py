@@ -69,3 +69,8 @@ def dense_reference(model, surrogate, x, baseline, hops, steps):
             for hop in range(1, hops + 1):
                 indirect += (torch.linalg.matrix_power(jacobian, hop) @ g) * (v if hop == hops else u)
     return direct.view(x.shape).numpy(), indirect.view(x.shape).numpy()
+
+
+def windows_of(series, length):
+    """[window, time, variable]: every window of a table."""
+    return np.lib.stride_tricks.sliding_window_view(np.asarray(series), length, axis=0).transpose(0, 2, 1)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.tree import DecisionTreeRegressor
 
 import scdm_dist as sd
 from scdm_dist.attribution.effects import summarise
@@ -100,6 +101,9 @@ def test_workers_give_the_same_answer():
     options = {"baselines": windows[:3], "method": "ceg", "estimator": "sample"}
     local, remote = (sd.attribute(lambda x: network(x), windows, here, workers=n, **options) for n in (0, 2))
     assert_allclose(remote.total, local.total, atol=1e-12)
+    trees = DecisionTreeRegressor(max_depth=5).fit(windows.reshape(-1, 10), windows[:, 1, 2])
+    local, remote = (sd.attribute(trees, windows, here, workers=n) for n in (0, 2))
+    pd.testing.assert_frame_equal(remote.table(), local.table(), atol=1e-12)
 
 
 @pytest.mark.gpu

@@ -63,7 +63,7 @@ def test_constant_binary_duplicate_and_empty_columns():
     data = np.column_stack([np.full(300, 0.1), flag, flag, np.full(300, np.nan), 4.0 * flag])
     graph = np.zeros((5, 5))
     graph[:4, 4] = graph[1, 0] = graph[1, 3] = 1
-    effects = sd.attribute(lambda x: x[:, 4], [[0.1, 1, 1, 0, 4]], sd.fit_surrogate(data, graph))
+    effects = sd.attribute(lambda x: x[:, 4], [[0.1, 1, 1, 0, 4]], sd.fit_surrogate(data, graph), 0)
     assert_allclose(effects.total, [[0, 2, 2, 0, 0]], atol=1e-3)
 
 

@@ -52,6 +52,29 @@ def test_export_with_pickled_weights_is_refused():
         load_model("marked.pt2")
 
 
+def test_export_from_a_gpu_opens_without_one():
+    model = mlp(6)
+    with zipfile.ZipFile(export(model)) as plain, zipfile.ZipFile("gpu.pt2", "w") as moved:
+        for name in plain.namelist():
+            moved.writestr(name, plain.read(name).replace(b'"cpu", "index": null', b'"cuda", "index": 1'))
+    assert b"cuda" in Path("gpu.pt2").read_bytes()
+    assert_allclose(sd.attribute(load_model("gpu.pt2"), WINDOWS).total, sd.attribute(model, WINDOWS).total)
+
+
+@pytest.mark.filterwarnings("ignore:The tensor attributes")
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_exported_lstm_is_known_as_recurrent_and_has_gradients(device):
+    class Recurrent(torch.nn.LSTM):
+        def forward(self, x):
+            return super().forward(x)[0][:, -1, 0]
+
+    model = Recurrent(3, 4, batch_first=True).double().eval()
+    loaded = load_model(export(model))
+    assert loaded.recurrent and not load_model(export(mlp(6))).recurrent
+    effects = sd.attribute(loaded, WINDOWS, steps=5, device=device)
+    assert_allclose(effects.total, sd.attribute(model, WINDOWS, steps=5).total, atol=1e-9)
+
+
 def test_export_in_train_mode_is_refused():
     model = load_model(export(torch.nn.Sequential(mlp(6, 20), torch.nn.Dropout())))
     with pytest.raises(sd.InputError, match="eval mode"):

@@ -116,7 +116,7 @@ def test_feedback_over_time_is_complete():
     surrogate = sd.fit_surrogate(pd.DataFrame(x, columns=["a", "b"]), loop)
     windows = x[:24].reshape(4, 6, 2)
     effects = sd.attribute(lambda w: w[:, -1, 0], windows, surrogate)
-    assert_allclose(effects.total.sum((1, 2)), windows[:, -1, 0], atol=1e-10)
+    assert_allclose(effects.total.sum((1, 2)), windows[:, -1, 0] - x[:, 0].mean(), atol=1e-10)
     assert np.abs(effects.indirect[:, -3, 0]).mean() > 0.1
 
 

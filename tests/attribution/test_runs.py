@@ -135,7 +135,7 @@ def test_command_explains_an_exported_model(command, options):
     )
     assert result.exit_code == 0, result.output
     table = pd.read_parquet("e.parquet")
-    assert len(table) == 78 * 3 * 6
+    assert len(table) == 78 * (3 * 6 + ("none" not in options))
     assert table["gap"].abs().max() < 1e-3
     assert table["indirect"].any() == ("none" not in options)
 

@@ -41,7 +41,7 @@ def test_an_unfinished_run_ends_as_a_new_one_would(tmp_path):
 def test_a_surrogate_gives_the_same_attributions(expected):
     windows = torch.tensor(pd.read_csv(SERIES, index_col=0).values[:12].reshape(2, 6, 5)).float()
     surrogate = sd.load_surrogate(STORED / "surrogate.safetensors")
-    effects = sd.attribute(lambda window: window[:, -1].sum(1), windows, surrogate, progress=False)
+    effects = sd.attribute(lambda window: window[:, -1].sum(1), windows, surrogate, 0.0, progress=False)
     np.testing.assert_allclose(effects.total, expected["surrogate.total"], atol=1e-2)
 
 

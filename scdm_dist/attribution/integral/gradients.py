@@ -20,6 +20,9 @@ def pullback(
 
 def depends_on(outputs: Tensor, inputs: Tensor) -> Tensor:
     """bool, shaped like one input: where any of `outputs` [point, output] has a slope, at any point."""
-    # Unrelated weights, so that the slopes of several outputs do not cancel.
-    weights = torch.arange(2, 2 + outputs.shape[1], device=outputs.device).cos()
-    return pullback(outputs, inputs, weights).any(0)
+    return pullback(outputs, inputs, unrelated_weights(outputs)).any(0)
+
+
+def unrelated_weights(outputs: Tensor) -> Tensor:
+    """One for each of `outputs` [..., output], so that their slopes do not cancel in a sum."""
+    return torch.arange(2, 2 + outputs.shape[-1], device=outputs.device).cos()

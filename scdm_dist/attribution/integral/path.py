@@ -6,10 +6,11 @@ With g the model's gradient, v = x - b, J[i, j] = d s_j / d x_i and u = v - J^T 
     indirect, m hops = integral of [sum_{h=1..m-1} (J^h g) * u + (J^m g) * v]
     total, all hops  = integral of ((I - J)^-1 g) * u
 
-At every point the terms sum to g . v, whatever the surrogate.
+At every point the terms sum to g . v, whatever the surrogate. Near a window's start, u holds a part e that
+was inherited from before the window. The same integrals with e in place of u give its credit.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Literal, NamedTuple, Protocol
 
@@ -17,8 +18,6 @@ import numpy as np
 import torch
 from scipy.special import roots_legendre
 from torch import Tensor
-
-from scdm_dist.attribution.integral.gradients import depends_on, pullback
 
 Hops = int | Literal["all"]
 
@@ -39,6 +38,16 @@ class Paths(NamedTuple):
         start, change = (ends.flatten(1).to(dtype)[:, None] for ends in (self.start, self.change))
         points = (self.positions.to(dtype)[..., None] * change).add_(start)
         return points.view(-1, *self.start.shape[1:])
+
+
+class Slopes(Protocol):
+    """g at the points of some paths."""
+
+    def read(self) -> Tensor:
+        """bool, shaped like one input: where any output has a slope, at any point."""
+
+    def __iter__(self) -> Iterator[Tensor]:
+        """For each output, g times the point's weight: [path * point, ...]."""
 
 
 class Jacobian(Protocol):
@@ -83,55 +92,61 @@ def quadrature(steps: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def integrate(
-    outputs: Callable[[Tensor], Tensor],
+    slopes: Slopes,
     mechanisms: Mechanisms | None,
     paths: Paths,
     hops: Hops,
     dtype: torch.dtype,
+    inherited: Tensor | None = None,
 ) -> Tensor:
     """[direct or indirect, path, output, ...]: the weighted sum over the given points, in float64.
 
-    `outputs` maps points to [point, output]. Without mechanisms this is plain integrated gradients.
+    Without mechanisms this is plain integrated gradients. With `inherited`, which is e shaped like
+    `paths.change`, its parts of the direct and indirect effects follow on the first axis.
     """
     count, variables = len(paths.start), paths.start.shape[-1]
     order = None if mechanisms is None else mechanisms.order
 
     def by_variable(by_point: Tensor) -> Tensor:
-        moved = by_point.reshape(len(by_point), -1).T.contiguous().view(-1, variables, len(by_point))
+        moved = (
+            by_point.to(dtype).reshape(len(by_point), -1).T.contiguous().view(-1, variables, len(by_point))
+        )
         return (moved if order is None else moved.index_select(1, order)).unflatten(2, (count, -1))
 
-    with torch.enable_grad():
-        points = paths.points(dtype).requires_grad_()
-        values = outputs(points)
-        columns = values.unbind(1)
-    weights = paths.weights.repeat(count)
-    change = by_variable(paths.change.to(dtype))
-    jacobian = None if mechanisms is None else mechanisms.along(paths, lambda: depends_on(values, points))
+    change = by_variable(paths.change)
+    earlier = None if inherited is None else by_variable(inherited)[..., 0]
+    jacobian = None if mechanisms is None else mechanisms.along(paths, slopes.read)
     own = change if jacobian is None else change - jacobian.push(change)
 
     effects = []
-    for column in columns:
-        credit = by_variable(pullback(column, points, weights, keep=column is not columns[-1]))
+    for gradient in slopes:
+        credit = by_variable(gradient)
+        settled, onward = _passed_back(jacobian, credit, hops)
+        parts = [] if earlier is None else [credit.sum(-1) * earlier]
         direct = (credit * own).sum(-1)
-        if jacobian is None:
-            indirect = torch.zeros_like(direct)
-        elif hops == "all":
-            indirect = ((jacobian.pull_all(credit) - credit).mul_(own)).sum(-1)
-        else:
-            indirect = _indirect(jacobian, credit, own, change, hops)
-        effects.append(torch.stack([direct, indirect]))
+        indirect = torch.zeros_like(direct) if onward is None else onward.sum(-1) * change[..., 0]
+        if earlier is not None:
+            parts.append(torch.zeros_like(direct) if settled is None else settled.sum(-1) * earlier)
+        if settled is not None:
+            indirect += settled.mul_(own).sum(-1)
+        effects.append(torch.stack([direct, indirect, *parts]))
     stacked = torch.stack(effects).permute(1, 4, 0, 2, 3).double()
     if order is not None:
         stacked = torch.empty_like(stacked).index_copy_(-1, order, stacked)
-    return stacked.reshape(2, count, len(columns), *paths.start.shape[1:])
+    return stacked.reshape(*stacked.shape[:3], *paths.start.shape[1:])
 
 
-def _indirect(jacobian: Jacobian, credit: Tensor, own: Tensor, change: Tensor, hops: int) -> Tensor:
-    credit = jacobian.pull(credit)
-    settled = torch.zeros_like(credit[..., 0])
+def _passed_back(
+    jacobian: Jacobian | None, credit: Tensor, hops: Hops
+) -> tuple[Tensor | None, Tensor | None]:
+    """J g + ... + J^(m-1) g, which multiplies u, and J^m g, which multiplies v. None stands for 0."""
+    if jacobian is None:
+        return None, None
+    if hops == "all":
+        return jacobian.pull_all(credit) - credit, None
+    settled, credit = None, jacobian.pull(credit)
     for _ in range(hops - 1):
         if not credit.any():
             break
-        settled += (credit * own).sum(-1)
-        credit = jacobian.pull(credit)
-    return settled + credit.sum(-1) * change[..., 0]
+        settled, credit = credit if settled is None else settled + credit, jacobian.pull(credit)
+    return settled, credit

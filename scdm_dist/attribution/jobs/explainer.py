@@ -1,184 +1,198 @@
-"""One attribution job, and its work on a block of inputs."""
+"""The work of an attribution on a block of inputs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from scdm_dist.attribution.integral.autograd_jacobian import StepMechanisms, TracedMechanisms
-from scdm_dist.attribution.integral.edge_jacobian import EdgeMechanisms
-from scdm_dist.attribution.integral.path import Mechanisms, Paths, integrate, quadrature
-from scdm_dist.attribution.jobs.settings import AttributionSettings
+from scdm_dist.attribution.effects import LARGEST_MISS, misses
+from scdm_dist.attribution.integral.history import inherited
+from scdm_dist.attribution.integral.path import Paths, Slopes, integrate, quadrature
+from scdm_dist.attribution.integral.slopes import Differences, Gradients
+from scdm_dist.attribution.jobs.mechanisms import mechanisms_of
+from scdm_dist.attribution.jobs.task import Task
 from scdm_dist.attribution.jobs.windows import Windows
 from scdm_dist.attribution.models.probed import Probed, moved_to
-from scdm_dist.attribution.surrogates.additive import AdditiveSurrogate
-from scdm_dist.attribution.surrogates.predictor import PredictorSurrogate
 from scdm_dist.errors import InputError
-from scdm_dist.execution.pool import Worker
 from scdm_dist.files import Arrays
 
+GRADIENT_STEPS, DIFFERENCE_STEPS = 50, 16
+FINER_STEPS = (128, 1024)
+"""The rules that tell a coarse quadrature from a hidden gradient."""
+LEAST_DISTANCE = 0.25
+"""In standard deviations: the shortest step that a slope is taken over."""
 WORKING_COPIES = 12
 """Tensors of one point's size that the integral holds at once."""
-BLOCK_CELLS = 1 << 22
-"""Path points times features in a block: enough work to be worth a call to a worker."""
-
-
-@dataclass
-class Job:
-    model: Callable[..., Any]
-    surrogate: Callable[..., Any] | None
-    inputs: np.ndarray | Windows
-    baselines: np.ndarray | Windows
-    """One per input or one for all; for CEG, the set to average over."""
-    settings: AttributionSettings
-    home: torch.device
-    """Where the model lives. A plain function cannot be moved from there."""
-    outputs: list[int] = field(default_factory=list)
-    """Positions in the model's flattened output."""
-    _built: dict[torch.device, "Explainer"] = field(default_factory=dict)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_built": {}}
-
-    def with_surrogate(self, surrogate: Callable[..., Any] | None) -> "Job":
-        return replace(self, surrogate=surrogate, _built={})
-
-    def on(self, device: torch.device) -> "Explainer":
-        if device not in self._built:
-            self._built[device] = Explainer(self, device)
-        return self._built[device]
-
-    def build(self, worker: Worker) -> "Explainer":
-        movable = isinstance(self.model, nn.Module) and isinstance(self.surrogate, nn.Module | None)
-        return self.on(worker.device if movable else self.home)
-
-    @property
-    def paths_per_input(self) -> int:
-        return len(self.baselines) if self.settings.method == "ceg" else 1
-
-    @property
-    def sampled(self) -> bool:
-        return self.settings.method == "ceg" and self.settings.estimator == "sample"
-
-    def blocks(self) -> list[range]:
-        points = self.paths_per_input * (1 if self.sampled else self.settings.steps)
-        cells = points * len(self.outputs) * np.prod(self.inputs.shape[1:])
-        size = int(np.clip(BLOCK_CELLS // cells, 1, 256))
-        return [range(len(self.inputs))[first : first + size] for first in range(0, len(self.inputs), size)]
-
-
-def explain_block(worker: Worker, block: range) -> Arrays:
-    return worker.built("attribution").explain(block)
+MOST_POINTS = 1 << 16
+"""In one call of the model. More are no quicker."""
 
 
 class Explainer:
-    """A job on a device. Making one tries the model and the surrogate, and refuses what cannot work."""
+    """A task on a device. Making one tries the model and the surrogate, and refuses what cannot work."""
 
-    def __init__(self, job: Job, device: torch.device) -> None:
-        self.job, self.device = job, device
-        first = job.inputs[:1]
-        sample = self._tensor(np.concatenate([first, job.baselines[:1]]))
+    def __init__(self, task: Task, device: torch.device) -> None:
+        self.task, self.device = task, device
+        first = task.inputs[:1]
+        sample = self._tensor(np.concatenate([first, task.baselines[:1]]))
+        self.scaler = None if task.scaler is None else [self._tensor(each) for each in task.scaler]
+        self.scale = None if self.scaler is None else self.scaler[1]
         dtype = torch.float32 if first.dtype == np.float32 else torch.float64
-        self.model = Probed(moved_to(job.model, device), sample, dtype, "model")
-        if not self.model.differentiable:
-            raise InputError("The model's output has no gradient. It must use torch operations throughout.")
+        self.model = Probed(moved_to(task.model, device), sample, dtype, "model")
         self.dtype = torch.promote_types(self.model.dtype, torch.float32)
-        self.probed = [self.model]
-        self.mechanisms = self._mechanisms(moved_to(job.surrogate, device), sample)
-
-        point_bytes = self.model.point_bytes + WORKING_COPIES * first.size * self.dtype.itemsize
-        point_bytes += self.mechanisms.point_bytes if self.mechanisms else 0
-        self.points = max(1, job.settings.memory // point_bytes)
-        if self.mechanisms and self.mechanisms.best_points:
-            self.points = min(self.points, self.mechanisms.best_points)
+        self.by_gradients = task.settings.gradients and self.model.differentiable
+        if task.sampled and not self.by_gradients:
+            raise InputError("The sample estimator needs gradients. Use the path estimator.")
+        usual_steps = GRADIENT_STEPS if self.by_gradients else DIFFERENCE_STEPS
+        self.steps = 1 if task.sampled else task.settings.steps or usual_steps
+        self.surrogate = moved_to(task.surrogate, device)
+        self.mechanisms, probed = mechanisms_of(self.surrogate, self._in_data_units(sample), self.dtype)
+        self.probed = [self.model, *probed]
 
     def explain(self, block: range) -> Arrays:
-        """`direct` and `indirect` [input, output, ...]; `prediction` and `reference` [input, output]."""
-        job, rows = self.job, slice(block.start, block.stop)
+        """The arrays of `Effects`."""
+        task, rows = self.task, slice(block.start, block.stop)
         with self._evaluating():
-            inputs = self._tensor(job.inputs[rows])
-            effects = inputs.new_zeros(2, len(inputs), len(job.outputs), *inputs.shape[1:])
-            for owners, paths in self._chunks(block, inputs):
-                part = integrate(self._outputs, self.mechanisms, paths, job.settings.hops, self.dtype)
-                effects.index_add_(1, owners, part)
-            prediction = self._predict(job.inputs[rows])
-            per_input = job.settings.method == "cig" and len(job.baselines) > 1
-            reference = self._predict(job.baselines[rows]) if per_input else self._shared_reference
-        if not effects.sum().isfinite():
-            raise InputError(
-                f"The model or the surrogate has a gradient that is not finite on the way from the baseline "
-                f"to inputs {block.start} to {block.stop - 1}. Choose a baseline inside its domain."
+            inputs = self._tensor(task.inputs[rows])
+            effects = inputs.new_zeros(
+                4 if task.lag else 2, len(inputs), len(task.outputs), *inputs.shape[1:]
             )
-        direct, indirect = effects.to(self.dtype).cpu().numpy()
-        reference = np.broadcast_to(reference, prediction.shape).copy()
-        return {"direct": direct, "indirect": indirect, "prediction": prediction, "reference": reference}
+            for owners, part in self._parts(block, inputs):
+                effects.index_add_(1, owners, part)
+            if not effects.sum().isfinite():
+                raise InputError(
+                    "The model or the surrogate has a slope that is not finite on the way from the baseline "
+                    f"to inputs {block.start} to {block.stop - 1}. Choose a baseline inside its domain."
+                )
+            prediction = self._predict(task.inputs[rows])
+            per_input = task.settings.method == "cig" and len(task.baselines) > 1
+            reference = self._predict(task.baselines[rows]) if per_input else self._shared_reference
+            direct, indirect, *earlier = effects.to(self.dtype).cpu().numpy()
+            arrays = {"direct": direct, "indirect": indirect, "prediction": prediction}
+            arrays["reference"] = np.broadcast_to(reference, prediction.shape).copy()
+            if earlier:
+                arrays["before"] = np.stack([part[:, :, : task.lag] for part in earlier], 1)
+            if self.by_gradients:
+                self._check_gradients(block, arrays)
+        return arrays
 
-    def _chunks(self, block: range, inputs: Tensor) -> Iterator[tuple[Tensor, Paths]]:
-        """Pieces of at most `self.points` path points, each with the input that its paths belong to."""
-        job, each = self.job, self.job.paths_per_input
-        if job.sampled:
+    def _parts(self, block: range, inputs: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """The integrals over pieces of at most `self.points` points, and the inputs that they belong to."""
+        task, each = self.task, self.task.paths_per_input
+        if task.sampled:
             positions, weights = np.concatenate([self._draw(row) for row in block])[:, None], np.ones(1)
         else:
-            nodes, weights = quadrature(job.settings.steps)
+            middles = (np.arange(self.steps) + 0.5) / self.steps, np.full(self.steps, 1 / self.steps)
+            nodes, weights = quadrature(self.steps) if self.by_gradients else middles
             positions = np.broadcast_to(nodes, (len(block) * each, len(nodes)))
-        stride = max(1, self.points // len(weights))
+        stride = max(1, self.points // self.steps)
         for first in range(0, len(positions), stride):
             paths = np.arange(first, min(first + stride, len(positions)))
-            baseline = paths if job.settings.method == "ceg" else paths + block.start
-            start = self._tensor(job.baselines[baseline % len(job.baselines)])
+            baseline = (paths if task.settings.method == "ceg" else paths + block.start) % len(task.baselines)
             owners = torch.from_numpy(paths // each).to(self.device)
-            change = inputs[owners] - start
-            for point in range(0, len(weights), self.points):
-                taken = slice(point, point + self.points)
-                at, weight = self._tensor(positions[paths, taken]), self._tensor(weights[taken] / each)
-                yield owners, Paths(start, change, at, weight)
+            start, end = self._tensor(task.baselines[baseline]), inputs[owners]
+            earlier = self._inherited(start, end, baseline, block.start + paths // each)
+            for point in range(0, self.steps, self.points):
+                taken = range(self.steps)[point : point + self.points]
+                at, weight = self._tensor(positions[paths][:, taken]), self._tensor(weights[taken])
+                yield (
+                    owners,
+                    self._integral(Paths(start, end - start, at, weight), end, taken, earlier) / each,
+                )
+
+    def _integral(self, paths: Paths, end: Tensor, taken: range, earlier: Tensor | None) -> Tensor:
+        slopes: Slopes
+        if self.by_gradients:
+            slopes = Gradients(self._outputs, paths, self.dtype, self.scale)
+        else:
+            least = LEAST_DISTANCE * self._tensor(self.task.spread) if self.mechanisms else None
+            slopes = Differences(
+                self._outputs, paths.start, end, taken, self.steps, least, self.scale, self.calls
+            )
+        if self.scale is not None:
+            paths = paths._replace(start=self._in_data_units(paths.start), change=paths.change * self.scale)
+        effects = integrate(slopes, self.mechanisms, paths, self.task.settings.hops, self.dtype, earlier)
+        if isinstance(slopes, Differences):
+            effects[0] += slopes.remainder
+        return effects
+
+    def _inherited(
+        self, start: Tensor, end: Tensor, baselines: np.ndarray, inputs: np.ndarray
+    ) -> Tensor | None:
+        if not self.task.lag:
+            return None
+        before = map(self._tensor, (self.task.before_baselines(baselines), self.task.before_inputs(inputs)))
+        return inherited(self.surrogate, *map(self._in_data_units, (start, end, *before)))
+
+    def _check_gradients(self, block: range, arrays: Arrays) -> None:
+        """Refuse the model if its gradient misses F(x) - F(b) however finely it is integrated."""
+        task, missed = self.task, misses(arrays, torch.finfo(self.model.dtype).eps)
+        row, output = divmod(int(missed.argmax()), missed.shape[1])
+        if missed[row, output] <= LARGEST_MISS:
+            return
+        baseline = 0 if task.settings.method == "ceg" else (block.start + row) % len(task.baselines)
+        ends = np.concatenate([task.baselines[[baseline]], task.inputs[[block.start + row]]])
+        (start, end), (reference, prediction) = (
+            self._tensor(ends)[:, None],
+            self._predict(ends)[:, None, None],
+        )
+        for steps in FINER_STEPS:
+            credit = torch.zeros_like(start)
+            for at, weights in zip(
+                *(self._tensor(each).split(self.points) for each in quadrature(steps)), strict=True
+            ):
+                paths = Paths(start, end - start, at[None], weights)
+                (slopes,) = Gradients(lambda x: self._outputs(x)[:, [output]], paths, self.dtype, None)
+                credit += slopes.sum(0) * paths.change
+            direct = credit[None].cpu().numpy()
+            found = {"direct": direct, "indirect": 0 * direct}
+            found |= {"prediction": prediction[..., output], "reference": reference[..., output]}
+            if misses(found, torch.finfo(self.model.dtype).eps).max() <= LARGEST_MISS / 2:
+                return
+        raise InputError(
+            f"The model's gradient accounts for a change of {credit.sum():.3g} from the baseline to input "
+            f"{block.start + row}, where its output changes by {(prediction - reference)[0, 0, output]:.3g}. "
+            "It hides part of its gradient, as a detached normalisation, an embedding or a threshold does. "
+            "Pass gradients=False (--no-gradients) to explain it from its outputs alone."
+        )
 
     def _draw(self, row: int) -> np.ndarray:
         """One position per baseline, each uniform, together spread evenly over the path."""
-        random, count = np.random.default_rng([self.job.settings.seed, row]), len(self.job.baselines)
+        random, count = np.random.default_rng([self.task.settings.seed, row]), len(self.task.baselines)
         return (random.permutation(count) + random.random(count)) / count
 
+    @cached_property
+    def points(self) -> int:
+        """How many path points fit in memory. Differences leave half of it to `calls`."""
+        features, outputs = int(np.prod(self.task.inputs.shape[1:])), len(self.task.outputs)
+        point_bytes = features * (WORKING_COPIES * self.dtype.itemsize + 96 * outputs // self.steps)
+        point_bytes += self.mechanisms.point_bytes if self.mechanisms else 0
+        point_bytes += self.model.point_bytes if self.by_gradients else point_bytes + 128 * features * outputs
+        best = (self.mechanisms and self.by_gradients and self.mechanisms.best_points) or MOST_POINTS
+        return int(np.clip(self.task.settings.memory // point_bytes, 1, best))
+
+    @cached_property
+    def calls(self) -> int:
+        """How many points the model gets at once where no gradient is taken."""
+        point_bytes = self.model.point_bytes + 48 * np.prod(self.task.inputs.shape[1:])
+        return int(np.clip(self.task.settings.memory // (2 * point_bytes), 1, MOST_POINTS))
+
     def _outputs(self, points: Tensor) -> Tensor:
-        return self.model(points.to(self.model.dtype))[:, self.job.outputs]
+        return self.model(points.to(self.model.dtype))[:, self.task.outputs]
 
     @torch.no_grad()
     def _predict(self, inputs: np.ndarray | Windows) -> np.ndarray:
-        pieces = (inputs[first : first + self.points] for first in range(0, len(inputs), self.points))
+        pieces = (inputs[first : first + self.calls] for first in range(0, len(inputs), self.calls))
         return torch.cat([self._outputs(self._tensor(piece)) for piece in pieces]).double().cpu().numpy()
 
     @cached_property
     def _shared_reference(self) -> np.ndarray:
-        return self._predict(self.job.baselines).mean(0)
+        return self._predict(self.task.baselines).mean(0)
 
-    def _mechanisms(self, surrogate: Any, sample: Tensor) -> Mechanisms | None:
-        steps = sample.shape[1] if sample.ndim == 3 else 1
-        if surrogate is None:
-            return None
-        if isinstance(surrogate, AdditiveSurrogate):
-            return EdgeMechanisms(surrogate, steps, self.dtype) if len(surrogate.source) else None
-        if isinstance(surrogate, PredictorSurrogate):
-            step = Probed(surrogate.step, sample, self.dtype, "surrogate")
-            self.probed.append(step)
-            return StepMechanisms(surrogate.step, (steps + 1) * step.point_bytes)
-
-        # At points of no special value, an output that equals its input is a root that was copied through.
-        jitter = self._tensor(np.random.default_rng(0).uniform(0.01, 0.1, sample.shape))
-        sample = sample + jitter * (sample.abs() + 1)
-        whole = Probed(surrogate, sample, self.dtype, "surrogate")
-        if whole.output.shape[1] != sample[0].numel():
-            raise InputError(f"The surrogate must predict every feature: {list(sample.shape[1:])} per input.")
-        if not whole.differentiable and not whole.output[0].equal(whole.output[1]):
-            raise InputError(
-                "The surrogate's output has no gradient. It must use torch operations throughout."
-            )
-        self.probed.append(whole)
-        copied = (whole.output == sample.flatten(1).to(whole.dtype)).all(0)
-        return TracedMechanisms(lambda x: whole(x).masked_fill(copied, 0), whole.dtype, 2 * whole.point_bytes)
+    def _in_data_units(self, inputs: Tensor) -> Tensor:
+        return inputs if self.scaler is None else torch.addcmul(self.scaler[0], inputs, self.scaler[1])
 
     @contextmanager
     def _evaluating(self) -> Iterator[None]:

@@ -8,13 +8,15 @@ import pandas as pd
 import psutil
 import torch
 
-from scdm_dist.attribution.arrays import in_graph_order
+from scdm_dist.attribution.arrays import as_array, in_graph_order
 from scdm_dist.attribution.effects import Labels
-from scdm_dist.attribution.jobs.explainer import Job
+from scdm_dist.attribution.jobs.job import Job
 from scdm_dist.attribution.jobs.settings import AttributionSettings
+from scdm_dist.attribution.models.estimators import as_function
 from scdm_dist.attribution.models.probed import Probed, first_weight
 from scdm_dist.attribution.names import position_of
 from scdm_dist.attribution.surrogates.base import Surrogate
+from scdm_dist.attribution.units import Scaler, check_units, read_scaler
 from scdm_dist.data.wording import listing
 from scdm_dist.errors import InputError
 
@@ -23,12 +25,14 @@ POOR_FIT = 0.05
 
 
 def job_from_arrays(
-    model: Callable[..., Any],
+    model: Any,
     inputs: Any,
     surrogate: Callable[..., Any] | None,
     baselines: Any,
     settings: AttributionSettings,
     device: str | None,
+    scaler: Any = None,
+    history: Any = None,
 ) -> tuple[Job, pd.Index, Sequence[str], bool]:
     """The job, the labels of its inputs and variables, and whether `inputs` had a batch axis."""
     names = surrogate.names if isinstance(surrogate, Surrogate) else None
@@ -38,11 +42,16 @@ def job_from_arrays(
     batched = values.ndim != 1
     values = values if batched else values[None]
     _check_shape(values.shape, surrogate)
-    starts = _finite(in_graph_order(0.0 if baselines is None else baselines, "baselines", names), "baselines")
+    scaler = None if scaler is None else read_scaler(scaler, values.shape[-1], names)
+    baselines = _usual(surrogate, scaler) if baselines is None else baselines
+    starts = _broadcast(
+        _finite(in_graph_order(baselines, "baselines", names), "baselines"), values.shape, settings
+    )
 
     weight = inputs if first_weight(model) is None else first_weight(model)
     home = torch.device(device or (weight.device if isinstance(weight, torch.Tensor) else "cpu"))
-    job = Job(model, surrogate, values, _broadcast(starts, values.shape, settings), settings, home)
+    model = as_function(model, names if values.ndim == 2 else None)
+    job = Job(model, surrogate, values, starts, settings, home, scaler, _history(history, values.shape))
     index = inputs.index.to_flat_index() if isinstance(inputs, pd.DataFrame) else pd.RangeIndex(len(values))
     return job, index, names or [f"x{i}" for i in range(values.shape[-1])], batched
 
@@ -66,8 +75,8 @@ def choose_outputs(
         raise InputError(
             "A list as `target` names the outputs to explain for every input, each of them once."
         )
-    notes = _poor_fit(job.surrogate, names)
-    return Labels(names, index, [known[output] for output in job.outputs], several, batched, notes)
+    outputs, precision = [known[output] for output in job.outputs], torch.finfo(model.dtype).eps
+    return Labels(names, index, outputs, several, batched, precision, _notes(job, names))
 
 
 def check_result_fits(job: Job) -> None:
@@ -77,6 +86,25 @@ def check_result_fits(job: Job) -> None:
             f"The effects on {len(job.outputs)} outputs would take {needed / 1e9:.0f} GB. Choose a `target`, "
             "pass fewer inputs, or use `scdm attribute`, which streams to a file."
         )
+
+
+def _usual(surrogate: Any, scaler: Scaler | None) -> np.ndarray | float:
+    """The default baseline, in the inputs' units."""
+    if not isinstance(surrogate, Surrogate) or surrogate.usual is None:
+        return 0.0
+    return surrogate.usual if scaler is None else (surrogate.usual - scaler.center) / scaler.scale
+
+
+def _history(history: Any, shape: tuple[int, ...]) -> np.ndarray | None:
+    if history is None:
+        return None
+    rows = as_array(history, "The history")
+    if len(shape) != 3 or rows.ndim != 3 or rows.shape[::2] != shape[::2]:
+        raise InputError(
+            "The history is the rows before each window, [batch, time, variable]; "
+            f"got {list(rows.shape)} for inputs shaped {list(shape)}."
+        )
+    return np.where(np.isfinite(rows), rows, np.nan)
 
 
 def _flat_position(target: Any, known: tuple[str, ...], model: Probed) -> int:
@@ -131,13 +159,20 @@ def _broadcast(baselines: np.ndarray, shape: tuple[int, ...], settings: Attribut
         ) from error
 
 
-def _poor_fit(surrogate: Any, names: Sequence[str]) -> tuple[str, ...]:
+def _notes(job: Job, names: Sequence[str]) -> tuple[str, ...]:
+    notes, surrogate = list[str](), job.surrogate
+    if isinstance(job.model, torch.nn.Module) and not job.on(job.home).model.differentiable:
+        notes.append("The model's output has no gradient, so its slopes come from differences.")
     if not isinstance(surrogate, Surrogate):
-        return ()
-    poor = [name for name, r2 in zip(names, surrogate.held_out_r2.tolist(), strict=True) if r2 < POOR_FIT]
-    if not poor:
-        return ()
-    return (
-        f"The surrogate hardly predicts {listing(poor)} (held-out R^2 below {POOR_FIT}). "
-        "For these the result is close to plain integrated gradients: their parents get little credit.",
-    )
+        return tuple(notes)
+    # Windows are cut from the data here, so their units are known.
+    if surrogate.usual is not None and surrogate.spread is not None and isinstance(job.inputs, np.ndarray):
+        notes += check_units(job.inputs, surrogate.usual, surrogate.spread, names, job.scaler)
+    if poor := [
+        name for name, r2 in zip(names, surrogate.held_out_r2.tolist(), strict=True) if r2 < POOR_FIT
+    ]:
+        notes.append(
+            f"The surrogate hardly predicts {listing(poor)} (held-out R^2 below {POOR_FIT}). "
+            "For these the result is close to plain integrated gradients: their parents get little credit."
+        )
+    return (*notes, *surrogate.notes)

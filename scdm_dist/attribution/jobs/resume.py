@@ -12,7 +12,7 @@ import numpy as np
 from scdm_dist.errors import InputError
 from scdm_dist.files import atomic_path
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def check_free(out: Path | None, resume: bool) -> None:
@@ -33,17 +33,17 @@ def saved_blocks(out: Path | None, identity: Callable[[], Iterable[Any]]) -> Ite
         return
     folder = _folder(out)
     stamp, digest = folder / "identity", _digest(identity())
-    expected = f"{FORMAT_VERSION}:{digest}"
     stored = stamp.read_text() if stamp.exists() else None
-    # Format 1 held the digest alone. That of a run's forecaster has changed, so such work is redone.
-    if stored is not None and stored != digest and ":" not in stored:
+    version, _, stored_digest = (stored or "").rpartition(":")
+    # An earlier format's digest also differs where the method has changed, so such work is redone.
+    if stored is not None and stored_digest != digest and version in ("", "2"):
         shutil.rmtree(folder)
-    if folder.exists() and any(folder.iterdir()) and stored not in (digest, expected):
+    if folder.exists() and any(folder.iterdir()) and stored_digest != digest:
         raise InputError(
             f"{folder} was started with another model, data or settings. Remove it to start again."
         )
     with atomic_path(stamp) as scratch:
-        scratch.write_text(expected)
+        scratch.write_text(f"{FORMAT_VERSION}:{digest}")
     try:
         yield folder
     except InputError:

@@ -11,8 +11,10 @@ from scdm_dist.errors import InputError
 class AttributionSettings(Settings):
     hops: Annotated[int, Field(ge=1)] | Literal["all"] = "all"
     """How many edges credit is passed back along."""
-    steps: int = Field(50, ge=1, le=10_000)
-    """Gauss-Legendre points on each path."""
+    steps: int | None = Field(None, ge=1, le=10_000)
+    """Points on each path: by default 50 with gradients, and 16 without."""
+    gradients: bool = True
+    """Use the model's gradients if it has any. Else its slopes come from differences of its output."""
     method: Literal["cig", "ceg"] = "cig"
     """`cig` takes one baseline per input; `ceg` averages over a set of baselines."""
     estimator: Literal["path", "sample"] = "path"

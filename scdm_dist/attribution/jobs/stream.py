@@ -12,13 +12,13 @@ import pyarrow.parquet as pq
 import torch
 
 from scdm_dist.attribution.effects import Effects, Labels
-from scdm_dist.attribution.jobs.explainer import Job, explain_block
+from scdm_dist.attribution.jobs.job import Job, explain_block
 from scdm_dist.attribution.jobs.windows import Windows
 from scdm_dist.execution.events import Noted
 from scdm_dist.execution.workspace import Workspace
 from scdm_dist.files import atomic_path
 
-TABLE_VERSION = {"scdm_attribution_version": "1"}
+TABLE_VERSION = {"scdm_attribution_version": "2"}
 
 
 def explain(job: Job, labels: Labels, workspace: Workspace, out: Path | None) -> Iterator[Effects]:
@@ -49,6 +49,7 @@ def explain(job: Job, labels: Labels, workspace: Workspace, out: Path | None) ->
 def identity(job: Job) -> Iterator[Any]:
     """All that decides the job's result."""
     yield job.settings.model_dump(exclude={"memory"}), job.outputs
+    yield from (job.history, *(job.scaler or ()))
     for rows in (job.inputs, job.baselines):
         yield from (rows.values, rows.ends, rows.length) if isinstance(rows, Windows) else (rows,)
     for function in (job.model, job.surrogate):

@@ -1,14 +1,18 @@
 """The windows of a series as inputs and baselines."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from scdm_dist.attribution.jobs.settings import AttributionSettings
+from scdm_dist.attribution.units import Scaler
 from scdm_dist.data.dataset import row_positions
 from scdm_dist.data.preparation import Aligned
 from scdm_dist.errors import InputError
+
+ROWS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,8 @@ class Windows:
     values: np.ndarray
     ends: np.ndarray
     length: int
+    earlier: np.ndarray
+    """[window]: how many of the rows before it are its history."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -29,24 +35,61 @@ class Windows:
     def __getitem__(self, windows: Any) -> np.ndarray:
         return self.values[self.ends[windows, None] + np.arange(1 - self.length, 1)]
 
-
-def window_ends(aligned: Aligned, length: int) -> np.ndarray:
-    """The recorded rows that end a whole window within their own sequence."""
-    ends = np.flatnonzero((row_positions(aligned.bounds) >= length - 1) & aligned.recorded)
-    if not len(ends):
-        raise InputError(f"No sequence of the data has the {length} rows of one window.")
-    return ends
+    def before(self, windows: np.ndarray, steps: int) -> np.ndarray:
+        """[window, steps, variable], with NaN before the start of a sequence."""
+        back = np.arange(steps, 0, -1)
+        rows = self.values[np.maximum(self.ends[windows, None] + 1 - self.length - back, 0)]
+        return np.where((back <= self.earlier[windows, None])[..., None], rows, np.nan)
 
 
-def inputs_and_baselines(
-    every: Windows, usual: np.ndarray, settings: AttributionSettings, last: int | None, references: int
-) -> tuple[Windows, Windows]:
-    """The `last` windows against `usual` [variable] or [row, variable]; for CEG, against drawn windows."""
-    values, ends, length = np.where(np.isnan(every.values), usual, every.values), every.ends, every.length
-    inputs = Windows(values, ends[-(last or len(ends)) :], length)
-    if settings.method == "ceg":
-        drawn = np.random.default_rng(settings.seed).choice(ends, min(references, len(ends)), replace=False)
-        return inputs, Windows(values, drawn, length)
-    if usual.size == values.shape[1]:
-        return inputs, Windows(np.tile(usual, (length, 1)), np.array([length - 1]), length)
-    return inputs, Windows(usual, inputs.ends, length)
+@dataclass(frozen=True)
+class Source:
+    """Cuts windows of `length` rows from a series. Each set of them holds only the rows that it reads."""
+
+    aligned: Aligned
+    length: int
+    scaler: Scaler | None
+    history: int = 0
+    """How many rows before each window are kept too."""
+
+    @cached_property
+    def ends(self) -> np.ndarray:
+        """The recorded rows that end a whole window within their own sequence."""
+        ends = np.flatnonzero((self._positions >= self.length - 1) & self.aligned.recorded)
+        if not len(ends):
+            raise InputError(f"No sequence of the data has the {self.length} rows of one window.")
+        return ends
+
+    def windows(self, ends: np.ndarray) -> Windows:
+        """With the usual value in place of a missing one."""
+
+        def observed(rows: np.ndarray) -> np.ndarray:
+            offset, scale = (self._at(each, rows) for each in (self.aligned.offset, self.aligned.scale))
+            part = replace(self.aligned, index=self.aligned.index[rows], offset=offset, scale=scale)
+            values = part.restore(self.aligned.values[rows]).to_numpy()
+            return np.where(np.isnan(values), offset, values)
+
+        return self._cut(ends, observed)
+
+    def usual(self, ends: np.ndarray) -> Windows:
+        """Each variable's usual value at those times: one window for all if it is constant."""
+        offset = self.aligned.offset
+        return self._cut(ends[:1] if offset.ndim == 1 else ends, lambda rows: self._at(offset, rows))
+
+    @cached_property
+    def _positions(self) -> np.ndarray:
+        return row_positions(self.aligned.bounds)
+
+    def _at(self, by_row: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(by_row, self.aligned.values.shape)[rows]
+
+    def _cut(self, ends: np.ndarray, read: Callable[[np.ndarray], np.ndarray]) -> Windows:
+        earlier = np.minimum(self._positions[ends] + 1 - self.length, self.history)
+        marks = np.zeros(len(self._positions) + 1, np.int64)
+        np.add.at(marks, ends + 1 - self.length - earlier, 1)
+        np.add.at(marks, ends + 1, -1)
+        rows = np.flatnonzero(marks.cumsum())
+        values, (center, scale) = np.empty((len(rows), len(self.aligned.names))), self.scaler or (0, 1)
+        for first in range(0, len(rows), ROWS_AT_ONCE):
+            values[first : first + ROWS_AT_ONCE] = (read(rows[first : first + ROWS_AT_ONCE]) - center) / scale
+        return Windows(values, np.searchsorted(rows, ends), self.length, earlier)

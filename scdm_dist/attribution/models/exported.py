@@ -10,6 +10,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
@@ -20,6 +21,8 @@ PLAIN_RECORD = re.compile(
     r"|data/weights/(model_weights_config\.json|weight_\d+)"
     r"|data/constants/(model_constants_config\.json|tensor_\d+)"
 )
+IMPORT_PATH = re.compile(r"[\w.]+:[\w.]+")
+RECURRENT = re.compile(r"aten\.(lstm|gru|rnn_tanh|rnn_relu)\.")
 SAMPLE_INPUTS = "data/sample_inputs/model.pt"
 
 
@@ -41,6 +44,7 @@ class ExportedModel(nn.Module):
         self.input_dtype = examples[0].dtype
         self.input_shape = [size if isinstance(size, int) else None for size in examples[0].shape]
         self.window = self.input_shape[1] if len(self.input_shape) == 3 else None
+        self.recurrent = any(RECURRENT.match(str(node.target)) for node in program.graph.nodes)
         self.program = program.module()
 
     def forward(self, x: Tensor) -> Any:
@@ -66,17 +70,35 @@ def load_model(name: str) -> Any:
     """`name` is a .pt2 file, or `module:attribute`: a model, a function of a batch, or a model's factory."""
     if name.endswith(".pt2"):
         return ExportedModel(_without_pickles(Path(name)))
-    if not re.fullmatch(r"[\w.]+:[\w.]+", name):
+    if not IMPORT_PATH.fullmatch(name):
         raise InputError(
             f"Cannot load the model {name!r}. Give a .pt2 file from torch.export.save, or module:attribute. "
-            "Files from torch.save are pickles, which are not loaded."
+            "Files from torch.save or joblib are pickles, which are not loaded."
         )
+    return _imported(name)
+
+
+def load_scaler(name: str) -> Any:
+    """`name` is `module:attribute`, or a CSV file with a row per variable: its name, `center` and `scale`."""
+    if IMPORT_PATH.fullmatch(name):
+        return _imported(name)
+    try:
+        table = pd.read_csv(name, index_col=0, converters={0: str})
+        return table["center"], table["scale"]
+    except (OSError, KeyError, ValueError) as error:
+        raise InputError(
+            f"Cannot load the scaler {name!r} ({error}). Give module:attribute, or a CSV file with each "
+            "variable's name, center and scale. Pickles are not loaded."
+        ) from error
+
+
+def _imported(name: str) -> Any:
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)
     try:
         found = pkgutil.resolve_name(name)
     except (ImportError, AttributeError) as error:
-        raise InputError(f"Cannot import the model {name}: {error}") from error
+        raise InputError(f"Cannot import {name}: {error}") from error
     return found() if _is_factory(found) else found
 
 
@@ -91,7 +113,7 @@ def _is_factory(found: Any) -> bool:
 
 
 def _without_pickles(path: Path) -> bytes:
-    """The archive with only its graph and raw tensors.
+    """The archive with only its graph and raw tensors, all placed on the CPU.
 
     `torch.export.load` unpickles the sample inputs, tensors marked `use_pickle`, script and opaque objects
     and older layouts, and it loads compiled code. The first are blanked, the last left out, the rest refused.
@@ -111,9 +133,18 @@ def _without_pickles(path: Path) -> bytes:
             f"{path} holds pickled objects, which are not loaded. "
             "Export a model whose state is plain tensors, or give an import path."
         )
-    plain = {name: data for name, data in records.items() if PLAIN_RECORD.fullmatch(name)}
+    plain = {
+        name: json.dumps(json.loads(data, object_hook=_on_cpu)).encode() if name.endswith(".json") else data
+        for name, data in records.items()
+        if PLAIN_RECORD.fullmatch(name)
+    }
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, data in (plain | {SAMPLE_INPUTS: b""}).items():
             archive.writestr(f"model/{name}", data)
     return buffer.getvalue()
+
+
+def _on_cpu(record: dict[str, Any]) -> dict[str, Any]:
+    """An export names the device that it was made on, which this machine may lack."""
+    return {"type": "cpu", "index": None} if record.keys() == {"type", "index"} else record

@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from scdm_dist.attribution.arrays import as_array, feature_rows
 from scdm_dist.attribution.names import adjacency_names
 from scdm_dist.attribution.surrogates.base import Surrogate
-from scdm_dist.attribution.surrogates.basis import Basis, PowerBasis
+from scdm_dist.attribution.surrogates.basis import Basis, PowerBasis, SplineBasis
 from scdm_dist.attribution.surrogates.graph import Edges, levels, static_edges
+from scdm_dist.attribution.surrogates.storage import write
 from scdm_dist.errors import InputError
 from scdm_dist.files import local_path
 
@@ -42,6 +43,11 @@ class AdditiveSurrogate(Surrogate):
         self.register_buffer("predictable_children", self.target.unique(), persistent=False)
         self.weight = nn.Parameter(torch.zeros(len(self.source), basis.size))
         self.bias = nn.Parameter(torch.zeros(self.variables))
+
+    @property
+    def persistence(self) -> np.ndarray:
+        own = self.edge_derivatives(self.basis.mean[None])[0] * (self.source == self.target)
+        return own.new_zeros(self.variables).index_add(0, self.target, own).clamp(-1, 1).cpu().numpy()
 
     def forward(self, x: Tensor) -> Tensor:
         """[batch, variable], or [batch, time, variable], where parents before the window add nothing."""
@@ -76,9 +82,20 @@ class AdditiveSurrogate(Surrogate):
 
     def save(self, path: str | Path) -> None:
         """Write one safetensors file, which `load_surrogate` reads."""
-        from scdm_dist.attribution.surrogates.storage import save_surrogate
+        basis = {"basis": type(self.basis).__name__, "basis_options": self.basis.options}
+        write(
+            self, "additive", basis | {"predict_only_children": self.predict_only_children}, local_path(path)
+        )
 
-        save_surrogate(self, local_path(path))
+    @classmethod
+    def restored(cls, header: dict[str, Any], tensors: dict[str, Tensor]) -> "AdditiveSurrogate":
+        kind = {kind.__name__: kind for kind in (Basis, PowerBasis, SplineBasis)}[header["basis"]]
+        options = {"knots": tensors["basis.knots"]} if kind is SplineBasis else header["basis_options"]
+        basis = kind(tensors["basis.mean"], tensors["basis.scale"], **options)
+        edges = Edges(*(tensors[name].numpy() for name in ("source", "target", "delay")))
+        surrogate = cls(edges, basis, header["names"], header["predict_only_children"])
+        surrogate.load_state_dict(tensors, assign=True)
+        return surrogate
 
     def _is_child(self) -> Tensor:
         return torch.bincount(self.predictable_children, minlength=self.variables) > 0
@@ -122,12 +139,14 @@ class MaskedGlobalLinear(AdditiveSurrogate):
         names = adjacency_names(adjacency_matrix)
         mean, scale = torch.zeros(variables), torch.ones(variables)
         basis = Basis(mean, scale)
+        if X_train is not None:
+            mean, scale = map(torch.tensor, moments(feature_rows(X_train, "X_train", variables, names)))
         if use_basis_expansion:
-            if X_train is not None:
-                mean, scale = map(torch.tensor, moments(feature_rows(X_train, "X_train", variables, names)))
             shape = (n_knots, knot_power, polynomial_degree, fourier_features, learnable_knots)
             basis = PowerBasis(mean, scale, *shape)
         super().__init__(edges, basis, names, predict_only_children)
+        if X_train is not None:
+            self.usual, self.spread = mean.numpy(), scale.numpy()
 
 
 def moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -17,6 +17,17 @@ class Surrogate(nn.Module):
         self.lag = lag
         """The longest delay of an edge; 0 for a static graph."""
         self.held_out_r2 = np.full(variables, np.nan)
+        self.usual: np.ndarray | None = None
+        """[variable]: the mean of the data that it was fitted to, and the default baseline."""
+        self.spread: np.ndarray | None = None
+        """[variable]: that data's standard deviation, cycles and trends included."""
+        self.notes: tuple[str, ...] = ()
+        """What an attribution along it should say."""
+
+    @property
+    def persistence(self) -> np.ndarray:
+        """[variable]: the share of a deviation that is left one step later."""
+        return np.zeros(self.variables)
 
     @property
     def r2(self) -> pd.Series:

@@ -58,6 +58,7 @@ def fit_additive(
     z, mean, scale, knots = _standardised(values)
     basis = SplineBasis(torch.tensor(mean), torch.tensor(scale), torch.tensor(knots))
     surrogate = AdditiveSurrogate(terms.edges, basis, names).double()
+    surrogate.usual, surrogate.spread = mean, scale
 
     weight, bias = surrogate.weight.detach().numpy(), surrogate.bias.detach().numpy()
     blocks = _blocks(terms, len(z))

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from scdm_dist.attribution.arrays import feature_rows
+from scdm_dist.attribution.surrogates.additive import moments
 from scdm_dist.attribution.surrogates.base import Surrogate
 from scdm_dist.errors import InputError
 from scdm_dist.files import atomic_path, local_path
@@ -94,6 +95,7 @@ def train_surrogate_model(
     errors = _errors(surrogate, test, children, batch_size)
     logger.info("Test loss %.6g", float(errors.nanmean()))
     if isinstance(surrogate, Surrogate):
+        surrogate.usual, surrogate.spread = moments(rows)
         actual = test[:, children.cpu()]
         variance = (actual - actual.nanmean(0)).square().nanmean(0)
         surrogate.held_out_r2[children.cpu().numpy()] = (1 - errors / variance).numpy()

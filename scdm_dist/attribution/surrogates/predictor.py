@@ -54,5 +54,9 @@ class PredictorSurrogate(Surrogate):
         self.step = step
         self.held_out_r2 = 1 - noise.astype(np.float64) ** 2
 
+    @property
+    def persistence(self) -> np.ndarray:
+        return np.sqrt(np.nan_to_num(self.held_out_r2).clip(0))
+
     def forward(self, x: Tensor) -> Tensor:
         return torch.stack([self.step(x[:, :t]) for t in range(x.shape[1])], 1).to(x.dtype)

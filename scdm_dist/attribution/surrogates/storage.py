@@ -1,53 +1,52 @@
-"""An additive surrogate as one safetensors file."""
+"""A surrogate as one safetensors file."""
 
 import json
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import safetensors
 import safetensors.torch
 import torch
+from torch import Tensor
 
-from scdm_dist.attribution.surrogates.additive import AdditiveSurrogate
-from scdm_dist.attribution.surrogates.basis import Basis, PowerBasis, SplineBasis
-from scdm_dist.attribution.surrogates.graph import Edges
+from scdm_dist.attribution.surrogates.base import Surrogate
 from scdm_dist.errors import InputError
 from scdm_dist.files import atomic_path
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 HEADER = "scdm_surrogate"
+Restore = Callable[[dict[str, Any], dict[str, Tensor]], Surrogate]
+"""From a file's header and the surrogate's `state_dict`."""
 
 
-def save_surrogate(surrogate: AdditiveSurrogate, path: Path) -> None:
-    header = {
-        "version": FORMAT_VERSION,
-        "names": surrogate.names,
-        "predict_only_children": surrogate.predict_only_children,
-        "basis": type(surrogate.basis).__name__,
-        "basis_options": surrogate.basis.options,
-    }
+def write(surrogate: Surrogate, kind: str, options: dict[str, Any], path: Path) -> None:
+    header = {"version": FORMAT_VERSION, "kind": kind, "names": surrogate.names, "notes": surrogate.notes}
     tensors = {name: tensor.cpu().contiguous() for name, tensor in surrogate.state_dict().items()}
-    tensors["r2"] = torch.tensor(surrogate.held_out_r2)
+    facts = {"r2": surrogate.held_out_r2, "usual": surrogate.usual, "spread": surrogate.spread}
+    tensors |= {name: torch.tensor(fact) for name, fact in facts.items() if fact is not None}
     with atomic_path(path) as scratch:
-        scratch.write_bytes(safetensors.torch.save(tensors, {HEADER: json.dumps(header)}))
+        scratch.write_bytes(safetensors.torch.save(tensors, {HEADER: json.dumps(header | options)}))
 
 
-def load_surrogate(path: Path) -> AdditiveSurrogate:
+def read(path: Path, kinds: Mapping[str, Restore]) -> Surrogate:
     try:
         with safetensors.safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {})[HEADER])
         tensors = safetensors.torch.load(path.read_bytes())
     except (OSError, safetensors.SafetensorError, KeyError) as error:
         raise InputError(f"{path} is not a saved surrogate ({error}).") from error
-    if header["version"] != FORMAT_VERSION:
+    if header["version"] not in range(1, FORMAT_VERSION + 1):
         raise InputError(
-            f"{path} has surrogate format {header['version']}, and this release reads {FORMAT_VERSION}. "
+            f"{path} has surrogate format {header['version']}, and this release reads 1 to {FORMAT_VERSION}. "
             "Upgrade scdm-dist or fit the surrogate again."
         )
-    kind = {kind.__name__: kind for kind in (Basis, PowerBasis, SplineBasis)}[header["basis"]]
-    options = {"knots": tensors["basis.knots"]} if kind is SplineBasis else header["basis_options"]
-    basis = kind(tensors["basis.mean"], tensors["basis.scale"], **options)
-    edges = Edges(*(tensors[name].numpy() for name in ("source", "target", "delay")))
-    surrogate = AdditiveSurrogate(edges, basis, header["names"], header["predict_only_children"])
-    surrogate.held_out_r2 = tensors.pop("r2").numpy()
-    surrogate.load_state_dict(tensors, assign=True)
+    if header["version"] == 1:
+        header |= {"kind": "additive", "notes": ()}
+        if header["basis"] == "SplineBasis":
+            tensors |= {"usual": tensors["basis.mean"], "spread": tensors["basis.scale"]}
+    facts = {name: tensors.pop(name).numpy() for name in ("r2", "usual", "spread") if name in tensors}
+    surrogate = kinds[header["kind"]](header, tensors)
+    surrogate.held_out_r2, surrogate.notes = facts["r2"], tuple(header["notes"])
+    surrogate.usual, surrogate.spread = facts.get("usual"), facts.get("spread")
     return surrogate.requires_grad_(False).eval()

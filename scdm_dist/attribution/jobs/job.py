@@ -1,0 +1,48 @@
+"""What to explain, and how it is cut into blocks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from scdm_dist.attribution.jobs.explainer import Explainer
+from scdm_dist.attribution.jobs.task import Task
+from scdm_dist.execution.pool import Worker
+from scdm_dist.files import Arrays
+
+BLOCK_CELLS = 1 << 22
+"""Model calls times features in a block: enough work to be worth a call to a worker."""
+
+
+@dataclass
+class Job(Task):
+    _built: dict[torch.device, Explainer] = field(default_factory=dict, init=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_built": {}}
+
+    def with_surrogate(self, surrogate: Callable[..., Any] | None) -> "Job":
+        return replace(self, surrogate=surrogate)
+
+    def on(self, device: torch.device) -> Explainer:
+        if device not in self._built:
+            self._built[device] = Explainer(self, device)
+        return self._built[device]
+
+    def build(self, worker: Worker) -> Explainer:
+        movable = isinstance(self.model, nn.Module) and isinstance(self.surrogate, nn.Module | None)
+        return self.on(worker.device if movable else self.home)
+
+    def blocks(self) -> list[range]:
+        explainer, features = self.on(self.home), np.prod(self.inputs.shape[1:])
+        calls = len(self.outputs) + (0 if explainer.by_gradients else features)
+        cells = self.paths_per_input * explainer.steps * calls * features
+        size = int(np.clip(BLOCK_CELLS // cells, 1, 256))
+        return [range(len(self.inputs))[first : first + size] for first in range(0, len(self.inputs), size)]
+
+
+def explain_block(worker: Worker, block: range) -> Arrays:
+    return worker.built("attribution").explain(block)
