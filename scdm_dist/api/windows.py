@@ -57,16 +57,17 @@ def attribute_windows(
     aligned = prepared.apply(series)
     if model is None:
         explained = ScaledForecaster(run.forecaster(), prepared.center, prepared.scale)
-        aligned = replace(aligned, offset=prepared.center, scale=prepared.scale)
+        rows, usual = lambda some: aligned.values[some] * prepared.scale + prepared.center, prepared.center
         window = window or min(3 * run.lag, int(np.diff(aligned.bounds).max()))
     else:
         explained = as_function(load_model(model), None)
+        rows, usual = aligned.raw().__getitem__, aligned.offset
         window = window or getattr(explained, "window", None)
     if not window:
         raise InputError("Give the number of steps that the model takes with --window.")
     kind = surrogate or ("predictor" if model is None else "fit")
     units = read_scaler(load_scaler(scaler), len(run.names), run.names) if scaler else None
-    source = Source(aligned, window, units)
+    source = Source(aligned, rows, usual, window, units)
     home, wanted = choose_device(None if model is None and not batch.device else "cpu"), list(targets) or None
 
     # One window shows whether the model works, and how many outputs it has, before a surrogate is fitted.
@@ -92,7 +93,6 @@ def attribute_windows(
         job, wanted, aligned.index[ends] if aligned.index.is_unique else pd.Index(ends), run.names
     )
     labels = replace(labels, notes=(*notes, *labels.notes))
-    del series, aligned, source  # the job holds only the rows that it reads
 
     def recipe() -> Iterable[Any]:
         # A fit may differ in its last digits from one machine to the next, so it is known by its graph.

@@ -1,7 +1,7 @@
 """The windows of a series as inputs and baselines."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -47,6 +47,10 @@ class Source:
     """Cuts windows of `length` rows from a series. Each set of them holds only the rows that it reads."""
 
     aligned: Aligned
+    values: Callable[[np.ndarray], np.ndarray]
+    """Gives some rows in the data's units, with NaN where missing."""
+    offset: np.ndarray
+    """[variable] or [row, variable]: the usual values."""
     length: int
     scaler: Scaler | None
     history: int = 0
@@ -64,24 +68,21 @@ class Source:
         """With the usual value in place of a missing one."""
 
         def observed(rows: np.ndarray) -> np.ndarray:
-            offset, scale = (self._at(each, rows) for each in (self.aligned.offset, self.aligned.scale))
-            part = replace(self.aligned, index=self.aligned.index[rows], offset=offset, scale=scale)
-            values = part.restore(self.aligned.values[rows]).to_numpy()
-            return np.where(np.isnan(values), offset, values)
+            values = self.values(rows)
+            return np.where(np.isnan(values), self._usual(rows), values)
 
         return self._cut(ends, observed)
 
     def usual(self, ends: np.ndarray) -> Windows:
         """Each variable's usual value at those times: one window for all if it is constant."""
-        offset = self.aligned.offset
-        return self._cut(ends[:1] if offset.ndim == 1 else ends, lambda rows: self._at(offset, rows))
+        return self._cut(ends[:1] if self.offset.ndim == 1 else ends, self._usual)
 
     @cached_property
     def _positions(self) -> np.ndarray:
         return row_positions(self.aligned.bounds)
 
-    def _at(self, by_row: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return np.broadcast_to(by_row, self.aligned.values.shape)[rows]
+    def _usual(self, rows: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(self.offset, self.aligned.values.shape)[rows]
 
     def _cut(self, ends: np.ndarray, read: Callable[[np.ndarray], np.ndarray]) -> Windows:
         earlier = np.minimum(self._positions[ends] + 1 - self.length, self.history)
