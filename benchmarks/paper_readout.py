@@ -5,10 +5,10 @@ import torch
 
 from benchmarks.measure import machine, print_table, timed, verdict
 from benchmarks.paper_step import ROWS, parse_options, start
-from scdm_dist.discovery.paper.readouts import source_isolated
-from scdm_dist.discovery.predictor import Parameters
-from scdm_dist.training.paper.model import TARGETS_PER_BLOCK
-from tests.discovery.paper import reference
+from scdm_dist.paper.model import TARGETS_PER_BLOCK
+from scdm_dist.paper.readouts import source_isolated
+from scdm_dist.training.predictor import Parameters
+from tests.paper import reference
 
 TARGET, LOOPED_TARGETS = 40, 4
 

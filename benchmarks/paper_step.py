@@ -9,11 +9,11 @@ import torch
 
 import scdm_dist as sd
 from benchmarks.measure import GB, machine, parser, print_table, timed, verdict
-from scdm_dist.discovery.paper.episodes import Episode
-from scdm_dist.discovery.paper.network import Network
-from scdm_dist.discovery.paper.predictor import Problem
-from scdm_dist.discovery.predictor import Parameters
-from tests.discovery.paper import reference
+from scdm_dist.paper.episodes import Episode
+from scdm_dist.paper.network import Network
+from scdm_dist.paper.predictor import Problem
+from scdm_dist.training.predictor import Parameters
+from tests.paper import reference
 
 TASKS, ROWS, LENGTH = 32, 32, 1000
 CPU_TARGETS, GPU_TARGET = {3: 4, 12: 12}, 20

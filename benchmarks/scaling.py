@@ -22,13 +22,13 @@ import scdm_dist as sd
 from benchmarks.measure import machine, matmul_rate, parser, print_table, timed, verdict
 from scdm_dist.cluster.connect import ray_pool
 from scdm_dist.cluster.embedded import environment
-from scdm_dist.discovery.predictor import Parameters
 from scdm_dist.execution.parcel import Parcel
 from scdm_dist.execution.pool import Pool, Worker
 from scdm_dist.execution.workspace import Workspace
 from scdm_dist.files import Arrays
 from scdm_dist.training import loop
 from scdm_dist.training.plan import Plan
+from scdm_dist.training.predictor import Parameters
 from scdm_dist.training.sampling import sample_rows
 from scdm_dist.training.shares import split
 from scdm_dist.training.store import ParameterStore, Share

@@ -48,3 +48,12 @@ def save_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
 
 def load_arrays(path: Path) -> Arrays:
     return safetensors.numpy.load_file(path)
+
+
+def is_whole(path: Path) -> bool:
+    """Whether an array file is there, and as long as its header says."""
+    try:
+        with safetensors.safe_open(path, "numpy"):
+            return True
+    except (OSError, safetensors.SafetensorError):
+        return False

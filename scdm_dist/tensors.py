@@ -13,6 +13,15 @@ _LOOP_PENALTY = 4
 """A batch goes to oneDNN one product at a time, which pays only if each is this much larger."""
 
 
+_TILE_VALUES, _CUDA_TILE_VALUES = 2**20, 2**29
+
+
+def tiles(count: int, values: int, device: torch.device, least: int = 1) -> list[slice]:
+    """Cut `count` items of so many `values` each into parts that fit a CPU's cache, or keep a GPU busy."""
+    size = max(1, least, (_CUDA_TILE_VALUES if device.type == "cuda" else _TILE_VALUES) // max(values, 1))
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
 def on_device(values: Tensor | np.ndarray, device: torch.device) -> Tensor:
     """`values` on `device`, without a copy where possible. The result must not be written to."""
     if isinstance(values, np.ndarray):
@@ -41,6 +50,16 @@ def product(left: Tensor, right: Tensor, bias: Tensor | None = None, relu: bool 
     return result.relu_() if relu else result
 
 
+def has_fast_int8(device: torch.device) -> bool:
+    """Without these instructions, torch multiplies integers in a plain loop."""
+    fast = torch.cpu.get_capabilities().get("avx512_vnni") and torch.backends.mkldnn.enabled
+    return device.type == "cpu" and bool(fast)
+
+
+def int8_product(left: Tensor, right: Tensor) -> Tensor:
+    return torch._int_mm(left, right)
+
+
 def cross_products(left: Tensor, right: Tensor) -> Tensor:
     """[batch, a, row], [batch, b, row] -> [batch, a, b], outside autograd."""
     if _suits_onednn(left, left[:1].numel() * right.shape[1] // _LOOP_PENALTY):
@@ -53,5 +72,12 @@ def cross_products(left: Tensor, right: Tensor) -> Tensor:
 def leading(mask: Tensor) -> tuple[Tensor, Tensor]:
     """Positions of the true entries of each row, padded to the longest row, and which of them are real."""
     order = mask.to(torch.uint8).argsort(dim=1, descending=True, stable=True)
-    order = order[:, : max(1, int(mask.sum(1).max()))]
+    order = order[:, : max(1, int(mask.sum(1).max())) if len(mask) else 1]
     return order, mask.gather(1, order)
+
+
+def distinct(values: Tensor, padding: int) -> Tensor:
+    """The distinct entries of each row in ascending order, then `padding`, which is less than them all."""
+    ordered = values.sort(dim=1).values
+    index, real = leading(ordered.diff(dim=1, prepend=torch.full_like(ordered[:, :1], padding)) != 0)
+    return ordered.gather(1, index).where(real, padding)

@@ -15,10 +15,10 @@ from scdm_dist.attribution.jobs.job import Job
 from scdm_dist.attribution.jobs.request import check_result_fits, choose_outputs, job_from_arrays
 from scdm_dist.attribution.jobs.settings import checked_settings
 from scdm_dist.attribution.jobs.stream import explain, identity
-from scdm_dist.discovery.predictor import Forecaster
 from scdm_dist.errors import InputError
 from scdm_dist.execution.events import Listener, Noted
 from scdm_dist.files import local_path
+from scdm_dist.model.forecaster import Forecaster
 from scdm_dist.results.run import Run
 from scdm_dist.results.storage import load
 

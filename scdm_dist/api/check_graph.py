@@ -63,7 +63,7 @@ def check_graph(
     forecast = RidgeForecast(aligned.values, aligned.bounds, run.lag)
     strongest = run.ranked(readout, len(run.names) if top_k is None else top_k)
 
-    targets = fitted = np.flatnonzero(np.isfinite(run.findings.target_facts["noise"]))
+    targets = fitted = np.flatnonzero(np.isfinite(run.result.target_facts["noise"]))
     refit = _has_seen_later_rows(run, series, aligned) if refit is None else refit
     sample = {}
     if refit and len(fitted) > most_targets:

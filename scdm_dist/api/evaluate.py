@@ -49,25 +49,41 @@ def evaluate(
     run = _opened(run)
     ranking, observed, driven = _compare(run, truth, readout, hidden)
 
+    recalled = None
     if threshold is not None:
         selected = ranking.is_edge[ranking.scores >= threshold]
     elif top_k is not None:
         selected = ranking.top(top_k)
     elif _is_run(run):
-        edges = read_scores(run.edges(readout=readout), None)
-        selected = edges.renumbered(observed.source_names, observed.target_names).among(observed)
+        selected, recalled = _hits(run.edges(readout=readout), observed)
     elif np.isin(ranking.scores, (0, 1)).all():  # already a graph
         selected = ranking.is_edge[ranking.scores == 1]
     else:
         selected = ranking.top(ranking.edges)
-    result = judge(ranking, selected)
+    result = judge(ranking, selected, recalled)
 
-    if not (_is_run(run) and run.findings.latents and len(driven.sources)):
+    if not (_is_run(run) and run.result.latents and len(driven.sources)):
         return result
     from scdm_dist.evaluation.latents import match_latents
 
     matching, block = match_latents(run.latent_scores(), driven)
     return replace(result, latent_auroc=block.auroc(), latent_auprc=block.auprc(), matching=matching)
+
+
+def _hits(edges: pd.DataFrame, truth: Pairs) -> tuple[np.ndarray, float]:
+    """Which edges are right, and how many true ones they recall.
+
+    A link of unknown direction is right either way round, and recalls half an edge.
+    """
+    true = set(zip(truth.source_names[truth.sources], truth.target_names[truth.targets], strict=True))
+    edges = edges[edges["source"].isin(truth.source_names) & edges["target"].isin(truth.target_names)]
+    forward, backward = (
+        np.array([pair in true for pair in zip(edges[start], edges[end], strict=True)], bool)
+        for start, end in (("source", "target"), ("target", "source"))
+    )
+    directed = edges["directed"].to_numpy(bool)
+    recalled = np.where(directed, forward, (forward * 1.0 + backward) / 2).sum()
+    return forward | (backward & ~directed), float(recalled)
 
 
 def choose_threshold(
@@ -100,10 +116,10 @@ def _compare(
 def _scored_pairs(run: "Run", readout: str | None) -> Pairs:
     """Straight from the run's arrays: a table of names would take several times the memory."""
     run.ranked(readout, top_k=0)  # takes the readout now, if the fit did not
-    findings, names = run.findings, as_names(run.names)
-    scores = findings.scores[readout or findings.readout]
+    posterior, names = run.result.posterior, as_names(run.names)
+    scores = posterior.scores[readout or run.result.readout]
     targets, slots = np.nonzero(np.isfinite(scores))
-    sources = slots if findings.sources is None else findings.sources[targets, slots]
+    sources = slots if posterior.sources is None else posterior.sources[targets, slots]
     kept = sources >= 0
     return Pairs(names, names, sources[kept], targets[kept], scores[targets, slots][kept], True)
 

@@ -6,7 +6,9 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import ByteSize, Field, TypeAdapter, ValidationError
 
 from scdm_dist.api.progress import say
 from scdm_dist.config import Config
@@ -19,16 +21,17 @@ from scdm_dist.data.read import read
 from scdm_dist.errors import InputError
 from scdm_dist.execution.events import Listener
 from scdm_dist.files import local_path
+from scdm_dist.presets import load_preset
 from scdm_dist.results import folder as folders
 from scdm_dist.results import storage
 from scdm_dist.results.run import Run
 from scdm_dist.tracking.machine import peak_memory
-from scdm_dist.training.presets import load_preset
 
 if TYPE_CHECKING:
     from scdm_dist.tracking.tracker import Tracker
 
 REPORT = "report.html"
+LEAST_MEMORY = 2**20
 SMALL_VARIABLES, SMALL_LAGGED_VALUES = 300, 10**6
 LONG_LAG = 20
 """What a lag that is yet to be chosen counts as."""
@@ -42,6 +45,7 @@ def fit(
     workers: int | None = None,
     address: str | None = None,
     device: str | None = None,
+    memory: int | str | None = None,
     out: str | os.PathLike[str] | None = None,
     resume: bool = False,
     report: bool = False,
@@ -51,7 +55,7 @@ def fit(
     listeners: Sequence[Listener] = (),
     **settings: Any,
 ) -> Run:
-    """Find the lagged causal graph of `data`.
+    """Find the causal graph of `data`.
 
     Args:
         data: A path, URL, DataFrame, array [time, variable] or [sequence, time, variable], or a list of them.
@@ -61,6 +65,7 @@ def fit(
             there are several or inside a Ray job, unless the fit is small, and otherwise 0.
         address: A Ray cluster to join.
         device: `cpu` or `cuda`. By default, a GPU if there is one.
+        memory: Working memory per process, such as "2GiB". It sets the chunks, and not the answer.
         out: A new or empty folder for checkpoints and the result.
         resume: Finish the run that began in `out`. A finished one is opened as it is.
         report: Also write `report.html` in `out`.
@@ -71,6 +76,7 @@ def fit(
         settings: Any field of `Config`.
     """
     chosen = build_config(config, **settings | ({} if lag is None else {"lag": lag}))
+    budget = _bytes(memory)
     folder = None if out is None else local_path(out)
     if folder:
         folders.check_free(folder, resume)
@@ -101,12 +107,13 @@ def fit(
             checkpoints = folder and folder / folders.CHECKPOINTS
             hearing: Sequence[Listener] = [*listeners, tracker] if tracker else listeners
             with workspace(workers, address, device, progress, checkpoints, hearing, trains=True) as space:
-                findings = load_preset(chosen.preset).discover(dataset, chosen, space)
-            run = Run(chosen, preparation, findings, timings | space.timings, peak_memory(), folder)
+                space.memory = budget
+                result = load_preset(chosen.preset).discover(dataset, chosen, space)
+            run = Run(chosen, preparation, result, timings | space.timings, peak_memory(), folder)
             if folder:
                 storage.write(run, folder, digests)
-        if progress and run.findings.notes:
-            say("\n".join(run.findings.notes))
+        if progress:
+            say("\n".join([*run.result.notes, run.verdict]))
         if folder and report and not (folder / REPORT).exists():
             from scdm_dist.report.page import write_report
 
@@ -122,10 +129,16 @@ def _prepare(data: Any, config: Config) -> tuple[Dataset, Preparation, dict[str,
     timings = {"read": time.perf_counter() - started}
     preset = load_preset(config.preset)
     started = time.perf_counter()
-    dataset, preparation = prepare(series, config, preset.TRAIN_SHARE)
-    if hasattr(preset, "check"):
-        preset.check(dataset, config)
+    dataset, preparation = prepare(series, config, preset.train_share)
+    preset.check(dataset, config)
     return dataset, preparation, timings | {"prepare": time.perf_counter() - started}
+
+
+def _bytes(memory: int | str | None) -> int | None:
+    try:
+        return TypeAdapter(Annotated[ByteSize, Field(ge=LEAST_MEMORY)] | None).validate_python(memory)
+    except ValidationError:
+        raise InputError(f'memory is a size of at least 1MiB, such as "2GiB", not {memory!r}.') from None
 
 
 def _is_small(dataset: Dataset, config: Config) -> bool:

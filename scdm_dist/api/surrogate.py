@@ -105,7 +105,7 @@ def predictor_surrogate(
     step = ScaledForecaster(
         run.forecaster(), center, scale, run.preparation.drifting if units == "raw" else None
     )
-    surrogate = PredictorSurrogate(step, run.names, run.findings.target_facts["noise"])
+    surrogate = PredictorSurrogate(step, run.names, run.result.target_facts["noise"])
     surrogate.usual, surrogate.spread = center, run.preparation.columns.spread if units == "raw" else scale
     return surrogate
 
@@ -157,7 +157,7 @@ def _from_static(data: Any, graph: Any) -> Regression:
 def _from_run(data: Any, run: Run, lag: int | None) -> Regression:
     series = read(data, **run.preparation.reading)
     aligned = run.preparation.apply(series)
-    fitted = np.flatnonzero(np.isfinite(run.findings.target_facts["noise"]))
+    fitted = np.flatnonzero(np.isfinite(run.result.target_facts["noise"]))
     terms = table_terms(run.edges(), run.names, lag or run.lag, every_lag=True, own=fitted)
     regression = _prepared(aligned.values, aligned.bounds, terms, run.preparation)
     if not series.named or sorted(series.names) != sorted(run.names):

@@ -17,6 +17,7 @@ EDGES_SHOWN = 10
 @click.option("--seed", type=int, help="Fixes every random choice.  [default: 0]")
 @common.settings_options
 @click.option("--resume", is_flag=True, help="Finish the run that began in --out.")
+@click.option("--memory", metavar="SIZE", help="Working memory per process, such as 2GiB.")
 @common.placement_options
 @common.tracking_options
 @common.quiet_option
@@ -41,6 +42,7 @@ def command(
 
     run = fit(list(data), config=settings, report=True, track=tracking, progress=not quiet, **options)
     edges, out = run.edges(), options["out"].rstrip("/")
+    click.echo(run.verdict)
     click.echo(common.edge_lines(edges, EDGES_SHOWN))
     click.echo(f"Edges: {len(edges):,} among {len(run.names):,} variables, in {out}/edges.parquet")
     click.echo(f"Report: {out}/{REPORT}")

@@ -8,6 +8,8 @@ from scdm_dist.config.base import Settings
 class ScreenSettings(Settings):
     fdr: float = Field(0.05, gt=0, lt=1)
     """Expected share of false edges in the selected graph."""
+    same_step: bool = True
+    """Look for edges that act within one time step. False keeps lagged edges only."""
     interactions: bool = True
     """Look for parents that act through a product."""
     robust: bool = True

@@ -1,6 +1,7 @@
 """The numbers that discovery works on."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -45,9 +46,18 @@ class Dataset:
     def variables(self) -> int:
         return int(self.values.shape[1])
 
-    def read(self, rows: slice, variables: slice | np.ndarray = slice(None)) -> np.ndarray:
+    @cached_property
+    def record(self) -> np.ndarray:
+        """All rows, with the sequences in `sequence_order`."""
+        order = np.arange(len(self.bounds) - 1) if self.sequence_order is None else self.sequence_order
+        lengths = np.diff(self.bounds)[order]
+        return np.repeat(self.bounds[order], lengths) + row_positions(np.cumsum([0, *lengths]))
+
+    def read(self, rows: slice | np.ndarray, variables: slice | np.ndarray = slice(None)) -> np.ndarray:
         """float32 [variable, row]. It may be a view, and must not be written to."""
-        return self.values[rows].T[variables]
+        if isinstance(rows, np.ndarray) and (np.diff(rows) == 1).all():
+            rows = slice(rows[0], rows[-1] + 1)
+        return self.values[:, variables][rows].T
 
     def position(self) -> np.ndarray:
         return row_positions(self.bounds)
@@ -66,4 +76,18 @@ class Dataset:
         source, slot = self.forbidden[:, 0], slot_of[self.forbidden[:, 1]]
         mask[slot[slot >= 0], source[slot >= 0]] = False
         mask[slots, targets] = False
+        mask[~np.isin(targets, self.sources)] = False
         return mask[:, :-1]
+
+    def permits(self, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Whether each of these edges may exist. It is `permitted` for a list of pairs."""
+        result = np.isin(sources, self.sources) & np.isin(targets, self.sources) & (sources != targets)
+        if self.allowed is not None:
+            result &= (self.allowed[targets] == sources[..., None]).any(-1)
+        return result & ~np.isin(sources * self.variables + targets, self.forbidden @ [self.variables, 1])
+
+    @cached_property
+    def pairs(self) -> int:
+        """How many edges may exist among the `sources`."""
+        parts = np.array_split(self.sources, 1 + self.variables // 1000)
+        return max(1, sum(int(self.permitted(part).sum()) for part in parts))

@@ -1,1 +1,1 @@
-"""The maths of discovery: tensors in, tensors out."""
+"""The default method, preset `screened`. `stages.discover` orders its parts. docs/method.md has its maths."""

@@ -85,18 +85,23 @@ def rank(scores: Pairs, truth: Pairs) -> Ranking:
     return Ranking(scores.values.astype(float), scores.among(truth), pairs, len(truth.sources))
 
 
-def judge(ranking: Ranking, selected_is_edge: np.ndarray) -> Evaluation:
-    """Measures with nothing to divide by, such as the precision of an empty graph, are NaN."""
+def judge(ranking: Ranking, selected_is_edge: np.ndarray, recalled: float | None = None) -> Evaluation:
+    """`recalled` counts the true edges found, where that is not the number of hits.
+
+    Measures with nothing to divide by, such as the precision of an empty graph, are NaN.
+    """
     hits, selected, edges = int(selected_is_edge.sum()), len(selected_is_edge), ranking.edges
-    auprc = ranking.auprc()
+    auprc, recalled = ranking.auprc(), hits if recalled is None else recalled
     return Evaluation(
         auroc=ranking.auroc(),
         auprc=auprc,
         enrichment=_ratio(auprc * ranking.pairs, edges),
-        f1=_ratio(2 * hits, selected + edges),
+        f1=_ratio(2 * hits * recalled, hits * edges + recalled * selected)
+        if hits
+        else _ratio(0, selected + edges),
         precision=_ratio(hits, selected),
-        recall=_ratio(hits, edges),
-        shd=selected + edges - 2 * hits,
+        recall=_ratio(recalled, edges),
+        shd=math.ceil(selected - hits + edges - recalled),
         selected=selected,
         edges=edges,
         pairs=ranking.pairs,

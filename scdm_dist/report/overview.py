@@ -28,7 +28,7 @@ class Overview:
     def edges(self) -> pd.DataFrame:
         """The selected graph, without the columns that the preset leaves empty."""
         edges = self._numbered(self.run.edges())
-        facts = self.run.findings.edge_facts
+        facts = self.run.result.posterior.facts
         return edges.drop(
             columns=[name for name in edges.columns[3:] if name.removesuffix("_time") not in facts]
         )
@@ -41,7 +41,7 @@ class Overview:
 
     @cached_property
     def gains(self) -> np.ndarray:
-        gains = self.run.findings.target_facts.get("gain", np.empty(0))
+        gains = self.run.result.target_facts.get("gain", np.empty(0))
         return gains[np.isfinite(gains)]
 
     @cached_property
@@ -86,7 +86,7 @@ class Overview:
             table["source"] * len(self.run.names) + table["target"] for table in (self.ranked, self.edges)
         )
         charts = {
-            "losses": loss_chart(self.run.findings.history),
+            "losses": loss_chart(self.run.result.history),
             "ranks": rank_chart(self.ranked["score"].to_numpy(), ranked.isin(selected).to_numpy()),
             "lags": lag_chart(np.asarray(self.edges.get("lag", []), float), self.run.lag),
             "gains": gain_chart(self.gains),

@@ -9,6 +9,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from scdm_dist.config import Config
 from scdm_dist.errors import InputError, RunError
 from scdm_dist.files import atomic_path
 from scdm_dist.results.migrations import drop_outdated_checkpoints
@@ -103,7 +104,9 @@ def fitting(folder: Path, settings: dict[str, Any], digests: dict[str, str], res
 def _require_same(
     folder: Path, record: dict[str, Any], settings: dict[str, Any], digests: dict[str, str]
 ) -> None:
-    before = record["settings"]
+    before = (
+        Config.model_construct().model_dump(mode="json") | record["settings"]
+    )  # a newer setting was at its default
     changes = [
         f"{name} was {before.get(name)!r:.60}" for name in settings if settings[name] != before.get(name)
     ]

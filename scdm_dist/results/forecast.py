@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from scdm_dist.discovery.predictor import Forecaster
+from scdm_dist.model.forecaster import Forecaster
 
 VALUES_PER_BATCH = 2**23
 VALUES_PER_VARIABLE = 128

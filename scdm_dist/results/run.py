@@ -17,15 +17,17 @@ from scdm_dist.config.training import Readout
 from scdm_dist.data.dataset import row_positions
 from scdm_dist.data.limits import check_memory
 from scdm_dist.data.preparation import Preparation
-from scdm_dist.discovery.findings import Findings
 from scdm_dist.errors import InputError
+from scdm_dist.model.posterior import by_false_discovery_rate
+from scdm_dist.model.result import FitResult
+from scdm_dist.presets import load_preset
 from scdm_dist.results import selection
-from scdm_dist.training.presets import load_preset
+from scdm_dist.results.verdict import verdict
 
 if TYPE_CHECKING:
     import networkx
 
-    from scdm_dist.discovery.predictor import Forecaster
+    from scdm_dist.model.forecaster import Forecaster
 
 EDGE_FACTS = {"probability": float, "lag": int, "sign": int, "effect": float, "stability": float}
 
@@ -34,7 +36,7 @@ EDGE_FACTS = {"probability": float, "lag": int, "sign": int, "effect": float, "s
 class Run:
     config: Config
     preparation: Preparation
-    findings: Findings
+    result: FitResult
     timings: dict[str, float] = field(default_factory=dict)
     """Seconds per stage. `train` is the meta-training loop without validation."""
     peak_memory: dict[str, float] = field(default_factory=dict)
@@ -50,18 +52,28 @@ class Run:
 
     @property
     def lag(self) -> int:
-        return self.findings.lag
+        return self.result.lag
+
+    @property
+    def verdict(self) -> str:
+        """How far the graph can be trusted, and why. It begins with Strong, Fair or Weak."""
+        selected = self.result.posterior.facts.get("selected")
+        return verdict(self.result, 0 if selected is None else int(selected.sum()))
 
     @property
     def summary(self) -> str:
-        """What was read, changed, left out and chosen, one sentence a line."""
-        return "\n".join([*self.preparation.summary, *self.findings.notes])
+        """The verdict, then what was read, changed, left out and chosen, one sentence a line."""
+        return "\n".join([self.verdict, *self.preparation.summary, *self.result.notes])
+
+    def treatments(self) -> pd.DataFrame:
+        """What reading, preparation and the fit did to each variable."""
+        return self.preparation.treatments().assign(**self.result.treatments)
 
     @property
     def history(self) -> pd.DataFrame:
         """Losses by outer step."""
         columns = ["step", "train_loss", "validation_loss"]
-        return pd.DataFrame({name: self.findings.history.get(name, []) for name in columns})
+        return pd.DataFrame({name: self.result.history.get(name, []) for name in columns})
 
     def scores(self, readout: str | None = None) -> pd.DataFrame:
         """[source, target], larger is stronger. The diagonal is 0, and pairs never scored rank last."""
@@ -72,10 +84,10 @@ class Run:
         dense = np.full(
             (variables, variables), 0 if lowest > 0 else np.nextafter(lowest, -np.inf), np.float32
         )
-        if self.findings.sources is None:
+        if self.result.posterior.sources is None:
             np.copyto(dense, scores.T, where=scored.T)
         else:
-            dense[self.findings.sources[scored], np.nonzero(scored)[0]] = scores[scored]
+            dense[self.result.posterior.sources[scored], np.nonzero(scored)[0]] = scores[scored]
         np.fill_diagonal(dense, 0)
         sources, targets = (pd.Index(self.names, name=name) for name in ("source", "target"))
         return pd.DataFrame(dense, sources, targets, copy=False)
@@ -94,6 +106,8 @@ class Run:
     ) -> pd.DataFrame:
         """The selected graph, strongest edge first. Only a positive score can make an edge.
 
+        `lag` is 0 for an edge within the step. A link of unknown direction is one row with `directed` False.
+
         By default, the most edges that keep the expected share of false ones within `config.fdr`.
         Preset `paper` has no probabilities: it takes the scores that stand far above all the others.
         `top_k`, `threshold` (least score) and `fdr` replace that rule, and all that are given apply.
@@ -102,21 +116,20 @@ class Run:
             raise InputError(f"fdr is a share between 0 and 1, not {fdr}.")
         if threshold is not None and math.isnan(threshold):
             raise InputError("threshold must be a number, not NaN.")
-        scores, probabilities = self._scores(readout), self.findings.edge_facts.get("probability")
-        chosen = self._scored(scores) & (scores > 0)
+        scores, facts = self._scores(readout), self.result.posterior.facts
+        chosen = self._scored(scores) & (scores > 0) & ~facts.get("mirror", np.False_)
         if top_k is None and threshold is None and fdr is None:
-            if probabilities is None:
-                chosen &= scores > selection.outlier_threshold(scores)
-            else:
-                fdr = self.config.fdr
+            chosen &= (
+                facts["selected"] if "selected" in facts else scores > selection.outlier_threshold(scores)
+            )
         if threshold is not None:
             chosen &= scores >= threshold
         if fdr is not None:
-            if probabilities is None:
+            if "linked" not in facts:
                 raise InputError(
                     f"Preset {self.config.preset} has no edge probabilities. Use top_k or threshold."
                 )
-            kept = selection.by_false_discovery_rate(np.where(chosen, probabilities, 0).ravel(), fdr)
+            kept = by_false_discovery_rate(np.where(chosen, facts["linked"], 0).ravel(), fdr)
             chosen = np.zeros_like(chosen)
             chosen.flat[kept] = True
         return self._table(scores, chosen, top_k)
@@ -124,13 +137,17 @@ class Run:
     def gains(self) -> pd.DataFrame:
         """By target, on held-out rows: `gain`, the share of own-history error that the model removes,
         and `noise`, its RMSE in standard deviations of the target."""
-        facts = self.findings.target_facts
+        facts = self.result.target_facts
         columns = {name: facts[name] for name in sorted(facts, key=lambda name: (name != "gain", name))}
         return pd.DataFrame(columns, pd.Index(self.names, name="target")).dropna(how="all")
 
+    def model(self) -> Forecaster:
+        """The fitted equations as a torch module, in standardised units: by default a `StructuralModel`."""
+        return load_preset(self.config.preset).model(self.result.model).eval()
+
     def forecaster(self) -> Forecaster:
-        """The fitted model as a torch module, in standardised units."""
-        return load_preset(self.config.preset).forecaster(self.findings.model).eval()
+        """The one-step forecast as a torch module, in standardised units."""
+        return self.model()
 
     def forecast(self, data: Any, device: str | None = None) -> pd.DataFrame:
         """Each row of `data` as forecast from the rows before it, in the data's units and under its label.
@@ -150,7 +167,7 @@ class Run:
         from scdm_dist.results.forecast import forecast_rows
 
         forecasts = forecast_rows(self.forecaster(), aligned.values, rows, position, choose_device(device))
-        fitted = ~np.isnan(self.findings.target_facts["noise"])
+        fitted = ~np.isnan(self.result.target_facts["noise"])
         known = (
             fitted | aligned.columns.constant | (aligned.columns.copied & fitted[aligned.columns.original])
         )
@@ -159,12 +176,12 @@ class Run:
     def latent_scores(self) -> pd.DataFrame:
         """[latent, target]: how strongly each hidden driver acts on each variable."""
         latents = self._latent_names()
-        return pd.DataFrame(self.findings.latents["scores"], latents, pd.Index(self.names, name="target"))
+        return pd.DataFrame(self.result.latents["scores"], latents, pd.Index(self.names, name="target"))
 
     def latent_states(self) -> pd.DataFrame:
         """[row, latent]: the hidden drivers as inferred on the fitted data, up to sign and scale."""
         latents = self._latent_names()
-        return pd.DataFrame(self.findings.latents["states"], columns=latents)
+        return pd.DataFrame(self.result.latents["states"], columns=latents)
 
     def root_causes(
         self,
@@ -178,7 +195,7 @@ class Run:
         """The variables and times in `data` whose own innovations explain the deviation of `target`."""
         from scdm_dist.attribution.root_causes import rank_root_causes
 
-        noise = self.findings.target_facts["noise"]
+        noise = self.result.target_facts["noise"]
         return rank_root_causes(
             self.preparation, self.forecaster(), noise, data, target, at=at, window=window, top=top
         )
@@ -202,31 +219,36 @@ class Run:
         return save(self, path)
 
     def _scores(self, readout: str | None) -> np.ndarray:
-        name = readout or self.findings.readout
+        name = readout or self.result.readout
         if name not in get_args(Readout):
             raise InputError(f"There is no readout {name!r}. Choose from {', '.join(get_args(Readout))}.")
-        if name not in self.findings.scores:
+        if name not in self.result.posterior.scores:
             from scdm_dist.execution.devices import choose_device
             from scdm_dist.execution.pool import LocalPool
             from scdm_dist.execution.workspace import Workspace
 
-            workspace = Workspace(LocalPool(choose_device(None)))
-            self.findings.scores[name] = load_preset(self.config.preset).readout(
-                self.findings, name, workspace
+            take = load_preset(self.config.preset).readout
+            assert take is not None
+            self.result.posterior.scores[name] = take(
+                self.result, name, Workspace(LocalPool(choose_device(None)))
             )
-        return self.findings.scores[name]
+        return self.result.posterior.scores[name]
 
     def _scored(self, scores: np.ndarray) -> np.ndarray:
         scored = np.isfinite(scores)
-        return scored if self.findings.sources is None else scored & (self.findings.sources >= 0)
+        return (
+            scored if self.result.posterior.sources is None else scored & (self.result.posterior.sources >= 0)
+        )
 
     def _table(self, scores: np.ndarray, chosen: np.ndarray, top_k: int | None) -> pd.DataFrame:
         if top_k is not None and not (isinstance(top_k, Integral) and top_k >= 0):
             raise InputError(f"top_k is a number of edges, not {top_k!r}.")
         pairs = selection.strongest_first(scores.ravel(), chosen.ravel(), top_k)
         targets, slots = np.divmod(pairs, scores.shape[1])
-        sources = slots if self.findings.sources is None else self.findings.sources[targets, slots]
-        names, facts = pd.Index(self.names), self.findings.edge_facts
+        sources = (
+            slots if self.result.posterior.sources is None else self.result.posterior.sources[targets, slots]
+        )
+        names, facts = pd.Index(self.names), self.result.posterior.facts
         table = pd.DataFrame(
             {
                 "source": names[sources],
@@ -236,11 +258,12 @@ class Run:
         )
         for name, kind in EDGE_FACTS.items():
             table[name] = facts[name][targets, slots].astype(kind) if name in facts else np.nan
+        table["directed"] = facts["directed"][targets, slots] if "directed" in facts else True
         if self.preparation.step is not None:
             table["lag_time"] = table["lag"] * self.preparation.step
         return table
 
     def _latent_names(self) -> pd.Index:
-        if not self.findings.latents:
+        if not self.result.latents:
             raise InputError("This run has no latents. Fit with latents=N.")
-        return pd.Index([f"latent{n}" for n in range(len(self.findings.latents["scores"]))], name="latent")
+        return pd.Index([f"latent{n}" for n in range(len(self.result.latents["scores"]))], name="latent")

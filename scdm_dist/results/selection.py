@@ -6,20 +6,6 @@ SPREADS_ABOVE_MEDIAN = 5
 MAD_TO_DEVIATION = 1.4826
 
 
-def by_false_discovery_rate(probabilities: np.ndarray, fdr: float) -> np.ndarray:
-    """The positions of the largest set whose share of false members is at most `fdr`.
-
-    That share is its expectation plus one standard deviation, since in a small graph one false edge is far
-    over the rate. No member is more likely false than true, or sure edges would buy room for false ones.
-    """
-    likely = np.flatnonzero(probabilities >= 0.5)
-    likely = likely[np.argsort(-probabilities[likely], kind="stable")]
-    doubt = 1 - probabilities[likely].astype(np.float64)
-    false = np.cumsum(doubt) + np.sqrt(np.cumsum(doubt * (1 - doubt)))
-    within = np.flatnonzero(false <= fdr * np.arange(1, len(likely) + 1))
-    return likely[: within.max(initial=-1) + 1]
-
-
 def outlier_threshold(scores: np.ndarray) -> float:
     """For scores without probabilities. An edge is far above the bulk, and in the upper of two classes.
 

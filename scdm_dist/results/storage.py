@@ -1,22 +1,25 @@
 """A run's files. `run.json` is written last, so a folder that has it is whole."""
 
 import os
+import zlib
 from pathlib import Path
 
+import numpy as np
 from safetensors import SafetensorError
 
 from scdm_dist import __version__
 from scdm_dist.config import Config
 from scdm_dist.data.preparation import Preparation
-from scdm_dist.discovery.findings import Findings
 from scdm_dist.errors import InputError
 from scdm_dist.files import Arrays, atomic_path, load_arrays, local_path, save_arrays
+from scdm_dist.model.posterior import GraphPosterior
+from scdm_dist.model.result import FitResult
 from scdm_dist.results.folder import CHECKPOINTS, MANIFEST, claim, read_record, write_record
-from scdm_dist.results.migrations import upgraded_model
+from scdm_dist.results.migrations import upgrade
 from scdm_dist.results.run import Run
 
 FINDINGS, EDGES, SUMMARY = "findings.safetensors", "edges.parquet", "summary.txt"
-GROUPS = ("scores", "edge_facts", "target_facts", "model", "history", "latents")
+GROUPS = ("target_facts", "model", "history", "latents", "treatments")
 
 
 def save(run: Run, path: str | os.PathLike[str]) -> Path:
@@ -32,13 +35,13 @@ def save(run: Run, path: str | os.PathLike[str]) -> Path:
 
 def write(run: Run, folder: Path, digests: dict[str, str] | None = None) -> None:
     """Into a folder that the caller has claimed."""
-    findings = run.findings
-    arrays = {
-        f"{group}/{name}": array for group in GROUPS for name, array in getattr(findings, group).items()
-    }
-    save_arrays(
-        folder / FINDINGS, arrays if findings.sources is None else arrays | {"sources": findings.sources}
-    )
+    result, posterior = run.result, run.result.posterior
+    groups = {"scores": posterior.scores, "edge_facts": posterior.facts}
+    groups |= {group: getattr(result, group) for group in GROUPS}
+    arrays = {f"{group}/{name}": array for group, named in groups.items() for name, array in named.items()}
+    if posterior.sources is not None:
+        arrays["sources"] = posterior.sources
+    save_arrays(folder / FINDINGS, arrays)
     run.preparation.save(folder)
     with atomic_path(folder / EDGES) as scratch:
         run.edges().to_parquet(scratch, index=False)
@@ -48,9 +51,11 @@ def write(run: Run, folder: Path, digests: dict[str, str] | None = None) -> None
         "version": __version__,
         "settings": run.config.model_dump(mode="json"),
         "digests": digests or {"data": run.preparation.digest},
-        "lag": int(findings.lag),
-        "readout": findings.readout,
-        "notes": findings.notes,
+        "lag": int(result.lag),
+        "readout": result.readout,
+        "notes": result.notes,
+        "measures": result.measures,
+        "checksum": _checksum(arrays),
         "timings": run.timings,
         "peak_memory": run.peak_memory,
     }
@@ -69,16 +74,33 @@ def load(path: str | os.PathLike[str]) -> Run:
     record = read_record(folder / MANIFEST)
     try:
         arrays = load_arrays(folder / FINDINGS)
+        if "checksum" in record and record["checksum"] != _checksum(arrays):
+            raise ValueError(f"{FINDINGS} is not as it was written")
         sources = arrays.pop("sources", None)
-        groups: dict[str, Arrays] = {group: {} for group in GROUPS}
+        groups: dict[str, Arrays] = {group: {} for group in ("scores", "edge_facts", *GROUPS)}
         for key, array in arrays.items():
             group, _, name = key.partition("/")
             groups[group][name] = array
         config, preparation = Config(**record["settings"]), Preparation.load(folder)
-        groups["model"] = upgraded_model(groups["model"], config.preset, record["format"])
-        findings = Findings(record["lag"], record["readout"], sources, notes=record["notes"], **groups)
-        return Run(config, preparation, findings, record["timings"], record["peak_memory"], folder)
+        posterior = GraphPosterior(sources, groups.pop("scores"), groups.pop("edge_facts"))
+        result = FitResult(
+            record["lag"],
+            record["readout"],
+            posterior,
+            notes=record["notes"],
+            measures=record.get("measures", {}),
+            **groups,
+        )
+        upgrade(result, config, record["format"])
+        return Run(config, preparation, result, record["timings"], record["peak_memory"], folder)
     except (OSError, KeyError, ValueError, SafetensorError) as error:
         raise InputError(
             f"The run in {path} is damaged ({error}). Copy it again, or repeat the fit."
         ) from error
+
+
+def _checksum(arrays: Arrays) -> int:
+    checksum = 0
+    for name in sorted(arrays):
+        checksum = zlib.crc32(np.ascontiguousarray(arrays[name]).data, checksum)
+    return checksum

@@ -14,12 +14,26 @@ from scdm_dist.simulators.brain import eeg, fmri, voxel
 from scdm_dist.simulators.generic import additive, products, var
 from scdm_dist.simulators.lorenz import lorenz96
 from scdm_dist.simulators.nc8 import nc8
+from scdm_dist.simulators.sampling import continuous, driven, sensors
 from scdm_dist.simulators.system import System
 from scdm_dist.simulators.traffic import traffic
 
 SIMULATORS: dict[str, Callable[..., System]] = {
     simulator.__name__: simulator
-    for simulator in (var, lorenz96, additive, products, nc8, fmri, eeg, voxel, traffic)
+    for simulator in (
+        var,
+        lorenz96,
+        additive,
+        products,
+        nc8,
+        fmri,
+        eeg,
+        voxel,
+        traffic,
+        sensors,
+        continuous,
+        driven,
+    )
 }
 RANGES = {
     "variables": (2, 100_000),
@@ -28,6 +42,8 @@ RANGES = {
     "lag": (1, 100),
     "parents": (0, 100),
     "hidden": (0, 1000),
+    "within": (0, 1),
+    "averaged": (0, 1),
     "forcing": (0, 1000),
 }
 MOST_VALUES = 2 * 10**9

@@ -97,7 +97,7 @@ class Tracker:
         digest = run.preparation.digest
         self.log_params({**run.config.model_dump(mode="json"), "lag": run.lag, "data_digest": digest})
         self._channel.send("dataset", digest=digest, profile={"variables": len(run.names)})
-        self._log_curves(run.findings.history)
+        self._log_curves(run.result.history)
         self._totals.update({f"seconds/{stage}": seconds for stage, seconds in run.timings.items()})
         self._totals["variables"] = len(run.names)
         self._peaks = run.peak_memory

@@ -38,7 +38,7 @@ class Plan:
 
 
 class Trained(NamedTuple):
-    """The parameters with the lowest validation loss, and the losses on the way (see `Findings.history`)."""
+    """The parameters with the lowest validation loss, and the losses on the way (see `FitResult.history`)."""
 
     shared: np.ndarray
     gates: np.ndarray

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from scdm_dist.discovery.predictor import Parameters, Predictor
 from scdm_dist.execution.memory import in_halves
 from scdm_dist.execution.parcel import Parcel
 from scdm_dist.execution.pool import Worker
 from scdm_dist.training.plan import Plan
+from scdm_dist.training.predictor import Parameters, Predictor
 from scdm_dist.training.store import Share
 
 

@@ -16,7 +16,6 @@ from numpy.testing import assert_allclose
 import scdm_dist as sd
 from scdm_dist.api.surrogate import predictor_surrogate
 from scdm_dist.cli import scdm
-from scdm_dist.discovery.screened.network import CHANNELS, FOLDS, LAYER_SIZES
 from tests.attribution.systems import B_EDGES, dense_reference, mlp, system_b
 
 
@@ -53,7 +52,7 @@ def test_predictor_as_surrogate_matches_dense_jacobians(run, history, hops):
 
 @pytest.mark.parametrize("hops", [2, "all"])
 def test_one_output_needs_only_its_ancestors_forecast(hops):
-    """With products, a covariate, a random walk, heavy tails and the predictor's correction."""
+    """With products, a covariate, a random walk and heavy tails."""
     data = pd.concat(
         [system_b(600, seed).add_prefix(name) for seed, name in enumerate(["", "a", "b"])], axis=1
     )
@@ -61,11 +60,6 @@ def test_one_output_needs_only_its_ancestors_forecast(hops):
     data["x2"] += (data["ax0"] * data["ax1"]).shift(1, fill_value=0) + data["ax3"].diff().shift(2).fillna(0)
     data["x1"] = np.exp(data["x1"])
     run = sd.fit(data, lag=2, covariates=["bx4"], steps=2, progress=False)
-    fitted = run.findings.model
-    gates = np.random.default_rng(0).normal(size=(2, FOLDS * fitted["terms"].shape[1] * CHANNELS))
-    heads = np.random.default_rng(1).normal(size=FOLDS * sum(LAYER_SIZES)) / 4
-    fitted |= {"helped": np.array([2, 12]), "gates": np.float32(gates), "heads": np.float32(heads)}
-    fitted["correction_weight"] = np.ones(15, np.float32)
     (x, b), surrogate = data.to_numpy()[10:20].reshape(2, 5, 15), predictor_surrogate(run)
 
     effects = sd.attribute(last_x2, x[None], surrogate, b, hops=hops, steps=2)

@@ -27,7 +27,9 @@ def test_a_run_gives_the_same_edges_scores_and_forecasts(name, expected, tmp_pat
     series = series.cumsum() if name == "wandering" else series
     sd.load(STORED / name).save(tmp_path / "again")
     for run in (sd.load(STORED / name), sd.load(tmp_path / "again")):
-        pd.testing.assert_frame_equal(run.edges(), pd.read_parquet(STORED / name / "edges.parquet"))
+        pd.testing.assert_frame_equal(
+            run.edges().drop(columns="directed"), pd.read_parquet(STORED / name / "edges.parquet")
+        )
         np.testing.assert_array_equal(run.scores(), expected[f"{name}.scores"])
         np.testing.assert_allclose(run.forecast(series)[-20:], expected[f"{name}.forecast"], atol=1e-3)
 

@@ -11,7 +11,7 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 @pytest.fixture(scope="session")
 def odd_run(tmp_path_factory):
     """A real fit of the base system under names that pages, spreadsheets and plots could misread."""
-    return sd.fit(chain(ODD_NAMES), lag=2, steps=20, out=tmp_path_factory.mktemp("odd") / "run")
+    return sd.fit(chain(ODD_NAMES), lag=2, out=tmp_path_factory.mktemp("odd") / "run")
 
 
 @pytest.fixture(scope="module")

@@ -5,6 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from scdm_dist.model.posterior import GraphPosterior
+
 ODD_NAMES = ["=1+1", "</script><script>alert(1)</script>", "température", "a/b $x^$", "007"]
 
 
@@ -22,15 +24,12 @@ def large_run(small_run, variables, causes):
     rng, shape = np.random.default_rng(0), (variables, 2 * causes)
     real = np.broadcast_to(np.arange(2 * causes) < causes, shape)
     facts = {"lag": rng.integers(1, 3, shape), "sign": rng.integers(-1, 2, shape), "probability": 1.0 * real}
-    findings = replace(
-        small_run.findings,
-        sources=(np.arange(variables)[:, None] + np.arange(1, 2 * causes + 1)) % variables,
-        scores={small_run.findings.readout: rng.random(shape) + 5 * real},
-        edge_facts=facts | {"effect": rng.random(shape), "stability": rng.random(shape)},
-        target_facts={"gain": rng.beta(2, 5, variables)},
-    )
+    facts |= {"effect": rng.random(shape), "stability": rng.random(shape), "selected": real}
+    sources = (np.arange(variables)[:, None] + np.arange(1, 2 * causes + 1)) % variables
+    posterior = GraphPosterior(sources, {small_run.result.readout: rng.random(shape) + 5 * real}, facts)
+    result = replace(small_run.result, posterior=posterior, target_facts={"gain": rng.beta(2, 5, variables)})
     names = tuple(f"s{number}" for number in range(variables))
     north, east = np.divmod(np.arange(variables), 100)
     coordinates = pd.DataFrame({"latitude": 34 + north / 100, "longitude": east / 100 - 118}, names)
     preparation = replace(small_run.preparation, names=names, coordinates=coordinates)
-    return replace(small_run, findings=findings, preparation=preparation, path=None)
+    return replace(small_run, result=result, preparation=preparation, path=None)

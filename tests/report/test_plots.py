@@ -27,9 +27,10 @@ def test_the_score_picture_has_sources_down_and_names_are_not_read_as_maths(odd_
     assert np.argwhere(shades > 0.3).tolist() == [[0, 1], [1, 2]]
 
 
-def test_training_curves_hold_the_history(odd_run):
-    losses = odd_run.findings.history["validation_loss"]
-    _, validation = plots.training_curves(odd_run).axes[0].lines
+def test_training_curves_hold_the_history():
+    run = sd.fit(np.random.default_rng(0).normal(size=(400, 3)), 2, preset="paper", steps=20, progress=False)
+    losses = run.result.history["validation_loss"]
+    _, validation = plots.training_curves(run).axes[0].lines
     np.testing.assert_allclose(validation.get_ydata(), losses[~np.isnan(losses)])
 
 

@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import scdm_dist as sd
-from scdm_dist.results import forecast, selection
+from scdm_dist.model.posterior import GraphPosterior, by_false_discovery_rate
+from scdm_dist.results import forecast
 from tests.api.systems import chain, quick_fit
 
 
@@ -23,9 +24,10 @@ def sparse(dense):
     scores = np.array([[99, 99], [9, -2], [5, 1], [3, 99], [99, 99]], np.float32)
     probability = np.array([[1, 1], [1, 1], [1, 0.45], [0.7, 1], [1, 1]])
     facts = {"probability": probability, "lag": np.full((5, 2), 2), "sign": np.ones((5, 2))}
+    facts |= {"linked": probability, "selected": probability == 1}
     return replace(
         dense,
-        findings=replace(dense.findings, sources=sources, scores={"structural": scores}, edge_facts=facts),
+        result=replace(dense.result, posterior=GraphPosterior(sources, {"structural": scores}, facts)),
     )
 
 
@@ -67,12 +69,12 @@ def test_bad_rules_are_refused(dense, rule):
 @given(st.lists(st.floats(0, 1), max_size=30), st.floats(0.01, 0.4))
 def test_the_selection_is_the_largest_within_the_false_discovery_rate(probabilities, fdr):
     probabilities = np.array(probabilities)
-    kept = selection.by_false_discovery_rate(probabilities, fdr)
+    kept = by_false_discovery_rate(probabilities, fdr)
     ordered = np.sort(probabilities[probabilities >= 0.5])[::-1]
 
     def excess(count):
         top = ordered[:count]
-        return (1 - top).sum() + np.sqrt((top * (1 - top)).sum()) - fdr * count
+        return (1 - top).sum() - fdr * count
 
     assert probabilities[kept].tolist() == ordered[: len(kept)].tolist()
     assert excess(len(kept)) <= 1e-9

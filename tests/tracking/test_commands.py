@@ -52,7 +52,7 @@ def assert_holds_the_run(uri, logged, run):
     assert run.preparation.digest.startswith(logged.inputs.dataset_inputs[0].dataset.digest)
     assert logged.data.metrics["seconds/train"] == pytest.approx(run.timings["train"])
     assert logged.data.metrics["peak_memory_bytes/driver"] > 1e8
-    history = run.findings.history
+    history = run.result.history
     for name in ("train_loss", "validation_loss"):
         known = ~np.isnan(history[name])
         assert known.any()

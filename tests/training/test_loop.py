@@ -8,13 +8,13 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from scdm_dist.discovery.predictor import Parameters
 from scdm_dist.execution.events import Recovered, StageAdvanced
 from scdm_dist.execution.parcel import Parcel
 from scdm_dist.execution.pool import LocalPool, ServerLostError
 from scdm_dist.execution.workspace import Workspace
 from scdm_dist.training.loop import meta_train
 from scdm_dist.training.plan import Plan
+from scdm_dist.training.predictor import Parameters
 from scdm_dist.training.sampling import sample_rows
 from scdm_dist.training.shares import split
 from scdm_dist.training.store import ParameterStore

@@ -18,8 +18,8 @@ from scdm_dist.attribution.root_causes.incident import (
 from scdm_dist.attribution.root_causes.replay import Replay
 from scdm_dist.attribution.root_causes.scores import NormalScores
 from scdm_dist.data.preparation import Preparation
-from scdm_dist.discovery.predictor import Forecaster
 from scdm_dist.errors import InputError
+from scdm_dist.model.forecaster import Forecaster
 
 COLUMNS = ["variable", "time", "score", "contribution", "share", "surprise", "path", "note"]
 

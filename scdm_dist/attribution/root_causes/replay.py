@@ -10,7 +10,7 @@ from torch import Tensor
 
 from scdm_dist.attribution.integral.gradients import pullback
 from scdm_dist.attribution.integral.path import quadrature
-from scdm_dist.discovery.predictor import Forecaster
+from scdm_dist.model.forecaster import Forecaster
 
 PATH_POINTS = 8
 

@@ -9,7 +9,7 @@ import copy
 import numpy as np
 import torch
 
-from scdm_dist.discovery.predictor import Forecaster
+from scdm_dist.model.forecaster import Forecaster
 
 TRUSTED = 2.4
 """The score beyond which the training values are so few that they may be one past incident."""

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from scdm_dist.attribution.surrogates.base import Surrogate
-from scdm_dist.attribution.surrogates.narrowing import narrowed
-from scdm_dist.discovery.predictor import Forecaster
+from scdm_dist.model.forecaster import Forecaster
+from scdm_dist.model.structural import StructuralModel
 
 
 class ScaledForecaster(nn.Module):
@@ -38,9 +38,9 @@ class ScaledForecaster(nn.Module):
 
     def narrowed(self, targets: Tensor) -> tuple["ScaledForecaster", Tensor] | None:
         """The same over only the variables that `targets` read, and those variables."""
-        if not (part := narrowed(self.forecaster, targets)):
+        if not isinstance(self.forecaster, StructuralModel):
             return None
-        forecaster, kept = part
+        forecaster, kept = self.forecaster.subset(self.forecaster.ancestors(targets))
         units = (buffer[kept].cpu().numpy() for buffer in (self.center, self.scale, self.held))
         return ScaledForecaster(forecaster, *units).to(targets.device), kept
 

@@ -1,0 +1,111 @@
+"""Rounds of search, and the contest between models with and without hidden drivers and instruments."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from scdm_dist.config import Config
+from scdm_dist.discovery import driver_search, remnants, schedule
+from scdm_dist.discovery.components.drivers import Drivers, refine
+from scdm_dist.discovery.components.instruments import fit_instruments
+from scdm_dist.discovery.orientation import Orientation, orient
+from scdm_dist.discovery.rounds import Round, refitted, regress, run_round
+from scdm_dist.discovery.rows import typical_length
+from scdm_dist.discovery.sharding import Sharding
+from scdm_dist.discovery.state import State
+from scdm_dist.model import terms as codes
+
+MOST_PRODUCT_ROUNDS = 4
+SHORTEST_FILTERED = 50
+"""In shorter sequences, the filter that takes out sensor noise never settles."""
+STRICT_RATE = 1e-8
+"""The prior rate of edges beside new drivers. A false edge would absorb the drivers' variance."""
+
+
+class Found(NamedTuple):
+    round: Round
+    orientation: Orientation | None
+    lagged: Round
+    """The last round without same-step edges."""
+    inexact: bool = False
+    """Whether the readings are clearly not the true values."""
+
+    @property
+    def strength(self) -> np.ndarray:
+        return self.round.state.prior.weigh(self.round.evidence)
+
+    @property
+    def edges(self) -> int:
+        return int((self.strength + self.round.state.prior.log_odds > remnants.CLEAR_LOG_ODDS).sum())
+
+
+class Competition:
+    """A component stays only if the model with it needs fewer edges."""
+
+    def __init__(self, sharding: Sharding, config: Config) -> None:
+        self.sharding, self.config, self.dataset = sharding, config, sharding.dataset
+        self.sources = self.dataset.pairs // len(self.dataset.sources)
+
+    def round(self, state: State, curves: bool, products: bool) -> Round:
+        breadth = schedule.breadth(self.sharding, state, curves, products and self.config.interactions)
+        found = run_round(self.sharding, state, breadth)
+        state = replace(
+            found.state, prior=state.prior.learned(found.evidence, self.dataset.pairs, self.sources)
+        )
+        if state.find(Drivers):
+            state = refine(self.sharding, state, 3)[0]
+        return found._replace(state=state)
+
+    def complete(self, found: Round) -> Found:
+        """Add curves, products and same-step edges to a straight, lagged round."""
+        for _ in range(MOST_PRODUCT_ROUNDS):
+            before, found = schedule.products_in(found.state), self.round(found.state, True, True)
+            # A product displaces the parents that stood in for it, which uncovers the next.
+            if schedule.products_in(found.state) < max(1.1 * before, len(self.dataset.sources) / 4):
+                break
+        return self._oriented(found)
+
+    def with_drivers(self, start: State, first: Round, found: Found) -> Found:
+        if not (most := driver_search.likely_count(self.sharding, first)):
+            return found
+        state = driver_search.broad_drivers(self.sharding, first, start, max(most, self.config.latents))
+        if state is None:
+            return found
+        other = self.complete(
+            self.round(replace(state, prior=start.prior._replace(rate=STRICT_RATE)), False, False)
+        )
+        drivers = other.round.state.find(Drivers)
+        assert drivers is not None
+        gain = (other.round.facts["score"] - found.round.facts["score"])[
+            self.dataset.sources
+        ].sum() - drivers.cost
+        return other if gain > drivers.loadings.size / 2 and other.edges < found.edges else found
+
+    def with_instruments(self, found: Found) -> Found:
+        if typical_length(self.dataset) < SHORTEST_FILTERED:
+            return found
+        state, sources = found.round.state, found.round.evidence.sources
+        major = remnants.is_major(sources, found.strength, state.prior.log_odds)
+        parents = np.hstack((np.where(major, sources, -2), np.arange(len(sources))[:, None]))
+        kept = (codes.variable_of(state.chosen)[..., None] == parents[:, None]).any(2)
+        fitted = fit_instruments(self.sharding, replace(state, chosen=state.chosen * kept))
+        if fitted is None:
+            return found
+        again = replace(found.lagged.state, components=fitted.components)
+        again = refitted(again, self.sharding.map("instruments", regress, again, save=False))
+        other = self._oriented(self.round(again, False, False))
+        return (other if other.edges < found.edges else found)._replace(inexact=True)
+
+    def _oriented(self, lagged: Round) -> Found:
+        if not self.config.same_step:
+            return Found(lagged, None, lagged)
+        breadth = schedule.breadth(self.sharding, lagged.state, True, False)
+        orientation = orient(self.sharding, lagged, breadth, self.config.seed)
+        state = replace(lagged.state, order=orientation.order)
+        if (orientation.neighbours < 0).all():
+            return Found(lagged._replace(state=state), orientation, lagged)
+        # The prior on delays was learned without lag 0.
+        vague = state.prior.vague(state.lag, self.sources, state.prior.rows)
+        state = replace(state, prior=state.prior._replace(first=(state.prior.first + vague.first) / 2))
+        return Found(self.round(state, False, False), orientation, lagged)

@@ -1,0 +1,253 @@
+"""A worker's view of the data: weighted regression columns chunk by chunk, and their `Moments`."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from scdm_dist.data.dataset import Dataset
+from scdm_dist.discovery import rows as cuts
+from scdm_dist.discovery.chunk import Chunk
+from scdm_dist.discovery.state import State
+from scdm_dist.model import terms as codes
+from scdm_dist.model.basis import Basis
+from scdm_dist.model.moments import Moments
+from scdm_dist.tensors import cross_products, on_device
+
+FEWEST_COMPLETE_ROWS, LEAST_COMPLETE_SHARE = 150, 0.08
+"""What must remain of a target's rows after leaving out those where a seldom read parent is missing."""
+
+
+class Record:
+    """The chunks of a `Dataset` on one device. It keeps as many as fit `memory` bytes, and the latest."""
+
+    def __init__(self, dataset: Dataset, basis: Basis, memory: int) -> None:
+        self.dataset, self.basis, self.memory, self.device = dataset, basis, memory, basis.knots.device
+        self._kept: dict[tuple[tuple[int, int], ...], Chunk] = {}
+        self._layout: tuple[int, bytes] | None = None
+        self._sampled: Chunk | None = None
+
+    def chunk(self, stretches: list[tuple[int, int]], history: int, curved: np.ndarray) -> Chunk:
+        if (layout := (history, curved.tobytes())) != self._layout:
+            self._kept, self._layout = {}, layout
+        if (key := tuple(stretches)) not in self._kept:
+            if self._kept and sum(2 * chunk.table.nbytes for chunk in self._kept.values()) > self.memory:
+                self._kept.popitem()
+            self._kept[key] = Chunk(
+                self.dataset, cuts.Rows.of(self.dataset, stretches), self.basis, history, curved
+            )
+        return self._kept[key]
+
+    def gaps(self, history: int) -> Chunk:
+        """The sample, kept only for what is missing in it."""
+        if self._sampled is None or self._sampled.padding != history + 1:
+            rows = cuts.Rows.of(self.dataset, cuts.sample(self.dataset, history))
+            self._sampled = Chunk(self.dataset, rows, self.basis, history, np.empty(0, np.int64))
+            self._sampled.table = self._sampled.readings = torch.empty(0)
+        return self._sampled
+
+
+class Decoys(NamedTuple):
+    """Each target, with its first `held` columns, is moved in time against all the other columns."""
+
+    shares: Tensor
+    """[target], from 0 to 1: how far through the possible shifts."""
+    held: int = 0
+
+    def moved_rows(self, chunk: Chunk, periods: tuple[float, ...], tile: slice) -> Tensor:
+        """[target, row]. A shift is whole periods, so that a decoy keeps the clock and loses the coupling."""
+        period = max((each for each in periods if 3 * each <= chunk.length), default=1.0)
+        repeats = int(chunk.length / period)
+        least = min(repeats // 2, 1 + int(max(chunk.padding, chunk.length // 20) / period))
+        shifts = (((least + (self.shares[tile] * (repeats - 2 * least + 1)).floor()) * period).round()).long()
+        time, span = torch.arange(chunk.length, device=chunk.device), round(repeats * period)
+        return ((time + shifts[:, None]) % span).where(time < span, time)
+
+
+class Tile(NamedTuple):
+    chunk: Chunk
+    targets: slice
+    columns: Tensor
+    """[target, column, row], each row times `root`."""
+    root: Tensor
+    """[target or 1, row]: the square root of the weights."""
+
+
+@dataclass
+class Design:
+    record: Record
+    state: State
+    all_rows: bool = False
+    """Otherwise only the sample is read."""
+    all_curves: bool = True
+    """Otherwise only the curves that `state.chosen` uses are there."""
+
+    def __post_init__(self) -> None:
+        self.dataset, self.basis, self.device = self.record.dataset, self.record.basis, self.record.device
+
+    def rows_of(self, array: np.ndarray, targets: Tensor) -> Tensor:
+        return on_device(array, self.device)[targets]
+
+    def chunks(self) -> Iterator[Chunk]:
+        history, chosen = self.state.history, self.state.chosen
+        parts = cuts.chunks(self.dataset, history)
+        curved = np.arange(self.dataset.variables)
+        if self.all_rows and len(parts) > 1 and not self.all_curves:
+            factors = np.concatenate((chosen, codes.second(chosen)))
+            curved = np.unique(codes.variable_of(factors[codes.function_of(factors) >= codes.CURVE]))
+        for stretches in parts if self.all_rows else [cuts.sample(self.dataset, history)]:
+            chunk = self.record.chunk(stretches, history, curved)
+            chunk.apply(self.state.components)
+            yield chunk
+
+    def fixed(self, targets: Tensor, current: bool = True) -> Tensor:
+        """[target, term]: what every regression holds. Components' series come first, and own history last.
+
+        Without `current`, covariates are read only from earlier steps.
+        """
+        state, shared, added = self.state, [], self.dataset.variables
+        for component in state.components:
+            series = range(added, added := added + component.count)
+            shared += [codes.factor(each, codes.VALUE, lag) for lag in component.lags for each in series]
+        lags = range(not current, state.lag + 1)
+        shared += [
+            codes.factor(int(each), codes.VALUE, lag) for each in self.dataset.covariates for lag in lags
+        ]
+        own = [
+            codes.factor(-1, codes.VALUE, 1),
+            *(codes.factor(-1, codes.CHANGE, lag) for lag in range(1, state.own_lags)),
+        ]
+        offsets = codes.factor(targets[:, None], codes.VALUE, 0) + targets.new_tensor(own)
+        terms = targets.new_tensor([*shared, codes.CONSTANT]).expand(len(targets), -1)
+        if len(self.dataset.covariates):  # they do not read each other, which would close a cycle
+            covariates = on_device(self.dataset.covariates, self.device)
+            terms = terms * ~(
+                torch.isin(targets, covariates)[:, None] & torch.isin(codes.variable_of(terms), covariates)
+            )
+        return torch.cat((terms, offsets), 1)
+
+    def tiles(
+        self, targets: Tensor, terms: Tensor, decoys: Decoys | None = None, extra: int = 0
+    ) -> Iterator[Tile]:
+        """The weighted columns of `terms` [target, term] and then the response, over all chunks."""
+        terms = torch.cat((terms, codes.factor(targets, codes.RESPONSE, 0)[:, None]), 1)
+        needed = None
+        for chunk in self.chunks():
+            if chunk.observed is not None and needed is None:
+                needed = self._needed(targets)
+            for tile, columns in chunk.columns(terms, extra):
+                root = chunk.root[None]
+                if chunk.observed is not None and needed is not None:
+                    root = root * chunk.seen(needed[tile]).view(torch.uint8).amin(1)
+                if decoys is not None:
+                    index = decoys.moved_rows(chunk, self.periods, tile)
+                    root = root.expand_as(index).gather(1, index)
+                    for moved in (columns[:, : decoys.held], columns[:, -1:]):
+                        moved.copy_(moved.gather(2, index[:, None].expand_as(moved)))
+                yield Tile(chunk, tile, columns.mul_(root[:, None]), root)
+
+    @property
+    def periods(self) -> tuple[float, ...]:
+        """The removed cycles, and the length of the sequences if they are trials of one length."""
+        lengths = np.diff(self.dataset.bounds)
+        return (*self.dataset.periods, *([float(lengths[0])] if lengths.min() == lengths.max() else []))
+
+    def moments(
+        self,
+        targets: Tensor,
+        terms: Tensor,
+        decoys: Decoys | None = None,
+        labels: np.ndarray | None = None,
+        visit: Callable[[Tile], None] | None = None,
+    ) -> Moments:
+        """[target], or with `labels` [record row] from 0 up, [target, label]. A row labelled -1 is left out.
+
+        `terms` must begin with `fixed`. `visit` gets each tile too, for other sums over the same columns.
+        """
+        count, size = 1 if labels is None else int(labels.max()) + 1, terms.shape[1] + 1
+        gram = torch.zeros(len(targets), count, size, size, dtype=torch.float64, device=self.device)
+        rows, current, parts = gram.new_zeros(len(targets), count), None, []
+        for tile in self.tiles(targets, terms, decoys):
+            if tile.chunk is not current:
+                current, parts = tile.chunk, _labelled_rows(tile.chunk, labels)
+            for label, part in parts:
+                columns = tile.columns[..., part]
+                gram[tile.targets, label] += cross_products(columns, columns)
+                rows[tile.targets, label] += (tile.root[:, part] > 0).sum(1)
+            if visit:
+                visit(tile)
+        start = 0
+        for component in self.state.components:
+            if component.count:
+                block = slice(start, start := start + component.count * len(component.lags))
+                gram[..., block, block] += rows[..., None, None] * on_device(
+                    component.uncertainty(), self.device
+                )
+        moments = Moments(gram, rows)
+        return moments if labels is not None else moments.total()
+
+    def residuals(
+        self, targets: Tensor, decoys: Decoys | None = None, equations: tuple[Tensor, Tensor] | None = None
+    ) -> Iterator[tuple[Chunk, Tensor, Tensor]]:
+        """By chunk: weighted residuals [target, row], and the roots of the weights.
+
+        `equations` are terms and coefficients, by default those of the state.
+        """
+        terms, coefficients = equations or (
+            self.rows_of(array, targets) for array in (self.state.equations or ())[:2]
+        )
+        weights = torch.nn.functional.pad(-coefficients, (0, 1), value=1.0)[:, None]
+        for chunk, tile, columns, root in self.tiles(
+            targets, terms, decoys and decoys._replace(held=terms.shape[1])
+        ):
+            if not tile.start:
+                residuals = columns.new_empty(len(targets), chunk.length)
+                shared = chunk.observed is None and decoys is None
+                roots = root if shared else torch.empty_like(residuals)
+            residuals[tile] = (weights[tile] @ columns)[:, 0]
+            if not shared:
+                roots[tile] = root
+            if tile.stop >= len(targets):
+                yield chunk, residuals, roots
+
+    def _needed(self, targets: Tensor) -> Tensor:
+        """[target, factor]: what must have been observed for a row to count.
+
+        Where a parent is missing, its other children stand in for it and look like causes. So a row needs the
+        target's last value and its parents, strongest first, while half of the rows remain. A factor that is
+        seldom read at all may cost more.
+        """
+        gaps, reading = self.record.gaps(self.state.history), codes.factor(targets, codes.VALUE, 0)
+        if gaps.observed is None:
+            return torch.stack((reading, reading + 1), 1)
+        chosen = self.rows_of(self.state.chosen, targets)
+        wanted = torch.cat(((reading + 1)[:, None], codes.first(chosen)), 1)
+        wanted = torch.cat((wanted, wanted + (codes.function_of(wanted) == codes.CHANGE)), 1)
+        kept = gaps.seen(reading) & gaps.scored
+        usable = kept.sum(1)
+        floor, least = usable / 2, (usable * LEAST_COMPLETE_SHARE).clamp_min(FEWEST_COMPLETE_ROWS)
+        needed = [reading]
+        for factor in wanted.unbind(1):
+            seen = gaps.seen(factor)
+            left, seldom = (kept & seen).sum(1), 2 * (seen & gaps.scored).sum(1) < gaps.scored.sum()
+            affordable = (left >= floor) | (seldom & (left >= least))
+            kept, floor = (
+                kept & (seen | ~affordable[:, None]),
+                floor.where((left >= floor) | ~affordable, left / 2),
+            )
+            needed.append(factor * affordable)
+        return torch.stack(needed, 1)
+
+
+def _labelled_rows(chunk: Chunk, labels: np.ndarray | None) -> list[tuple[int, slice | Tensor]]:
+    if labels is None:
+        return [(0, slice(None))]
+    here, parts = labels[chunk.rows.place], list[tuple[int, slice | Tensor]]()
+    for label in np.unique(here[here >= 0]).tolist():
+        rows = np.flatnonzero(here == label)
+        unbroken = rows[-1] - rows[0] < len(rows)
+        parts.append((label, slice(rows[0], rows[-1] + 1) if unbroken else on_device(rows, chunk.device)))
+    return parts

@@ -1,0 +1,177 @@
+"""From the last round's evidence to the list of pairs, with their probabilities and directions."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from scdm_dist.data.dataset import Dataset
+from scdm_dist.discovery import remnants
+from scdm_dist.discovery.calibration import false_share
+from scdm_dist.discovery.orientation import Orientation
+from scdm_dist.discovery.prior import EdgePrior, Evidence
+from scdm_dist.discovery.ranking import prior_log_odds
+from scdm_dist.discovery.rounds import by_target
+from scdm_dist.errors import RunError
+from scdm_dist.files import Arrays
+from scdm_dist.model import terms as codes
+from scdm_dist.model.posterior import KNOWN_DIRECTION, GraphPosterior, by_false_discovery_rate
+
+
+class Odds(NamedTuple):
+    """Posterior log-odds under the model."""
+
+    real: np.ndarray
+    """[target, slot]"""
+    face_value: np.ndarray
+    """The same, before any allowance for remnants."""
+    decoys: np.ndarray
+    """Of every decoy that was scored."""
+    decoy_weight: float
+    """Targets per decoy trial."""
+
+
+def posterior_odds(
+    dataset: Dataset, prior: EdgePrior, real: Evidence, trials: tuple[np.ndarray, Evidence], misfit: bool
+) -> Odds:
+    (moved, decoys), sources = trials, real.sources
+    evidence, of_decoys = prior.weigh(real), prior.weigh(decoys)
+    if np.isnan(evidence).any() or np.isnan(of_decoys).any():
+        raise RunError("Some evidence came out as NaN. This is a fault in scdm-dist: please report it.")
+    face_value = evidence
+    if misfit:
+        strongest = remnants.strongest_at(sources, evidence)
+        of_decoys = remnants.tempered(
+            of_decoys,
+            remnants.SHARE * np.minimum(strongest[moved, None], strongest[decoys.sources]),
+            prior.log_odds,
+        )
+        evidence = remnants.tempered(evidence, remnants.needed(sources, evidence), prior.log_odds)
+    context = prior_log_odds(sources, evidence, prior.log_odds, dataset.pairs)
+    return Odds(
+        evidence + context,
+        face_value + context,
+        of_decoys[decoys.sources >= 0] + prior.log_odds,
+        len(dataset.sources) / len(moved),
+    )
+
+
+@dataclass
+class Pairs:
+    """Flat lists. Each pair is the way round that the model has it."""
+
+    sources: np.ndarray
+    targets: np.ndarray
+    lead: np.ndarray
+    """Its best term."""
+    rises: np.ndarray
+    """The sign of that term's slope."""
+    evidence: np.ndarray
+    """softplus of the log-odds."""
+    probability: np.ndarray
+    """That the two are linked."""
+    direction: np.ndarray
+    """That the link runs this way."""
+    selected: np.ndarray
+
+    @classmethod
+    def of(
+        cls, dataset: Dataset, evidence: Evidence, odds: Odds, orientation: Orientation | None, fdr: float
+    ) -> "Pairs":
+        targets, slots = at = np.nonzero(evidence.sources >= 0)
+        sources, lead, log_odds = evidence.sources[at], evidence.terms[targets, slots, 0], odds.real[at]
+        probability = np.minimum(expit(log_odds), 1 - false_share(log_odds, odds.decoys, odds.decoy_weight))
+        keys = sources * dataset.variables + targets
+        required = np.isin(keys, dataset.required @ [dataset.variables, 1])
+        direction, strength = np.ones(len(keys)), np.logaddexp(0, odds.face_value[at])
+        if orientation is not None:
+            free = codes.is_same_step(lead) & ~required & dataset.permits(targets, sources)
+            direction[free] = orientation.direction(sources[free], targets[free], strength[free])
+        probability[required], strength[required] = 1, strength.max(initial=0) + strength[required]
+        # A link of unknown direction adds nothing to a surer edge that runs the other way.
+        back = _find(keys, targets * dataset.variables + sources)
+        repeats = (
+            (direction < KNOWN_DIRECTION)
+            & (back >= 0)
+            & (probability[back] > 0.5)
+            & (strength[back] > strength)
+        )
+        probability[repeats], strength[repeats] = 0, 0
+        selected = np.zeros(len(keys), bool)
+        selected[by_false_discovery_rate(probability * ~required, fdr)] = True
+        rises = np.sign(evidence.alone[targets, slots, 0]) * codes.is_straight(lead)
+        return cls(sources, targets, lead, rises, strength, probability, direction, selected | required)
+
+    def chosen_terms(self, chosen: np.ndarray) -> np.ndarray:
+        """`chosen` [variable, term] with only the selected sources, each with its best term."""
+        variables = len(chosen)
+        leads = by_target(self.lead[self.selected], self.targets[self.selected], variables, codes.EMPTY)
+        factors = np.concatenate((chosen, codes.second(chosen)), 1)
+        has_term = (codes.variable_of(factors)[:, None] == codes.variable_of(leads)[..., None]).any(2)
+        terms, targets = np.hstack((chosen, leads * ~has_term)), np.arange(variables)[:, None]
+        edges, kept = (self.sources * variables + self.targets)[self.selected], terms != codes.EMPTY
+        for sources in (codes.variable_of(terms), codes.variable_of(codes.second(terms))):
+            kept &= (sources < 0) | (sources == targets) | np.isin(sources * variables + targets, edges)
+        return by_target(terms[kept], np.nonzero(kept)[0], variables, codes.EMPTY)
+
+    def posterior(self, fitted: Arrays, wanted: np.ndarray) -> GraphPosterior:
+        """`fitted` describes the selected edges [target, parent]. Only edges into `wanted` variables stay."""
+        variables = len(wanted)
+        keys = self.sources * variables + self.targets
+        parents = fitted["sources"]
+        place = _find(
+            np.where(parents >= 0, parents * variables + np.arange(variables)[:, None], -1).ravel(), keys
+        )
+        other_lag = codes.lag_of(
+            np.where(codes.variable_of(self.lead) == self.sources, self.lead, codes.second(self.lead))
+        )
+        rough = {"lag": other_lag, "sign": self.rises, "effect": 0, "stability": 0, "source_isolated": 0}
+        columns = {name: np.where(place >= 0, fitted[name].ravel()[place], rough[name]) for name in rough}
+        directed = self.direction >= KNOWN_DIRECTION
+        columns |= {"directed": directed, "selected": self.selected, "mirror": np.zeros(len(keys), bool)}
+        columns["lag"] = columns["lag"] * directed
+
+        # A link that may run the other way is ranked that way too, in place of any weaker pair there.
+        forward = np.where(np.abs(self.direction - 0.5) > 0.2, self.direction, 0.5)
+        turned = np.flatnonzero(forward < 1)
+        columns = {name: np.concatenate((column, column[turned])) for name, column in columns.items()}
+        for name in ("effect", "stability", "source_isolated"):
+            columns[name][len(keys) :] *= ~directed[turned]
+        columns["selected"][len(keys) :], columns["mirror"][len(keys) :] = False, ~directed[turned]
+        share, both = np.append(forward, 1 - forward[turned]), np.append(np.arange(len(keys)), turned)
+        columns["probability"] = self.probability[both] * np.where(directed[both], share, 1)
+        columns["linked"] = self.probability[both] * (np.arange(len(both)) < len(keys))
+        columns["risk_gap"] = np.log1p(self.evidence[both] * share)
+        sources, targets = (
+            np.append(self.sources, self.targets[turned]),
+            np.append(self.targets, self.sources[turned]),
+        )
+        # A link into a wanted variable is listed even if the model has it the other way round.
+        listed = columns["mirror"] & ~wanted[sources]
+        columns["selected"], columns["mirror"] = (
+            columns["selected"] | (listed & self.selected[both]),
+            columns["mirror"] & ~listed,
+        )
+        columns["linked"][listed] = self.probability[both][listed]
+        order = np.lexsort((-columns["risk_gap"], ~columns["selected"]))
+        kept = order[np.unique((sources * variables + targets)[order], return_index=True)[1]]
+        kept = kept[wanted[targets[kept]]]
+
+        def table(column: np.ndarray, kind: type, padding: float = 0) -> np.ndarray:
+            return by_target(column[kept].astype(kind), targets[kept], variables, padding)
+
+        kinds: dict[str, type] = dict.fromkeys(("probability", "linked", "effect", "stability"), np.float32)
+        kinds |= {"lag": np.int16, "sign": np.int8} | dict.fromkeys(("directed", "mirror", "selected"), bool)
+        facts = {name: table(columns[name], kind) for name, kind in kinds.items()}
+        scores = {name: table(columns[name], np.float32) for name in ("risk_gap", "source_isolated")}
+        return GraphPosterior(table(sources, np.int32, -1), scores | {"structural": facts["effect"]}, facts)
+
+
+def _find(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The position of each of `wanted` in `keys`, or -1."""
+    if not len(keys):
+        return np.full(len(wanted), -1)
+    order = keys.argsort()
+    found = order[np.searchsorted(keys, wanted, sorter=order).clip(max=len(keys) - 1)]
+    return np.where(keys[found] == wanted, found, -1)

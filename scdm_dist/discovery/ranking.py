@@ -1,0 +1,42 @@
+"""From each pair's Bayes factor to its posterior odds, in the light of the whole graph."""
+
+import numpy as np
+from scipy.special import expit
+
+CONTEXT_RIDGE, MOST_PRIOR_LOG_ODDS = 2.0, 1.0
+
+
+def reversed_pairs(sources: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """[target, slot]: the value that each pair has the other way round, or 0."""
+    targets = np.arange(len(sources))[:, None]
+    keys = np.where(sources >= 0, targets * len(sources) + sources, -1).ravel()
+    order, wanted = keys.argsort(), sources * len(sources) + targets
+    found = order[np.searchsorted(keys, wanted, sorter=order).clip(max=len(keys) - 1)]
+    return np.where((keys[found] == wanted) & (sources >= 0), values.ravel()[found], 0)
+
+
+def prior_log_odds(sources: np.ndarray, evidence: np.ndarray, log_odds: float, pairs: int) -> np.ndarray:
+    """[target, slot]: a logistic prior, learned by EM, on how many other children the source has and on
+    whether the reverse edge exists.
+
+    The scored pairs hold nearly all edges but only a share of the rest, which shifts only the intercept.
+    """
+    real, prior = sources >= 0, np.full(sources.shape, log_odds)
+    if not real.any():
+        return prior
+    probability = expit(evidence + log_odds)
+    children = np.bincount(sources[real], probability[real], len(sources))
+    hub = np.log((children[sources] - probability + 1).clip(min=1) / (children.mean() + 1))
+    context = np.stack((hub[real], reversed_pairs(sources, probability)[real]), 1)
+    features = np.pad(context - np.median(context, 0), ((0, 0), (1, 0)), constant_values=1)
+    enrichment = -np.log(min(1, real.sum() / pairs))
+    start = np.array([log_odds + enrichment, 0, 0])
+    weights, ridge = start.copy(), CONTEXT_RIDGE * np.eye(len(start))
+    for _ in range(20):
+        logit = features @ weights
+        expected, posterior = expit(logit), expit(logit - enrichment + evidence[real])
+        slope = features.T @ (posterior - expected) - ridge @ (weights - start)
+        step = np.linalg.solve((features.T * (expected * (1 - expected))) @ features + ridge, slope)
+        weights += step / max(1, np.abs(step).max())
+    prior[real] = np.minimum(features @ weights - enrichment, MOST_PRIOR_LOG_ODDS)
+    return prior

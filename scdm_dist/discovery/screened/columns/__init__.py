@@ -1,1 +1,0 @@
-"""From the series to the columns of every regression."""

@@ -1,1 +1,0 @@
-"""What many series share, and would otherwise pass for edges."""

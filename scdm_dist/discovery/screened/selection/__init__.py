@@ -1,1 +1,0 @@
-"""Choosing each target's parents: scans nominate, and a search scores exactly."""

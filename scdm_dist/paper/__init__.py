@@ -1,0 +1,1 @@
+"""Preset `paper`: SCDM as published. `stages.discover` orders its parts."""
