@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+import scdm_dist as sd
 from scdm_dist.errors import InputError
 from scdm_dist.report import plots
 from scdm_dist.report.charts import loss_chart, rank_chart

@@ -41,10 +41,12 @@ class Shifts(Component):
         return len(self.starts) + 1
 
     def series(self, places: np.ndarray) -> np.ndarray:
-        return _columns(torch.tensor(self.starts), torch.tensor(places), self.rows).numpy()
+        return _columns(torch.from_numpy(self.starts), torch.from_numpy(places), self.rows).numpy()
 
     def weights(self, places: np.ndarray) -> np.ndarray:
-        return _settled(torch.tensor(self.starts), torch.tensor(places), self.rows, self.reach).numpy()
+        return _settled(
+            torch.from_numpy(self.starts), torch.from_numpy(places), self.rows, self.reach
+        ).numpy()
 
     def describe(self) -> str:
         return f"Allowed for {count(len(self.starts), 'shared shift')} of level."
