@@ -12,7 +12,7 @@ from scdm_dist.data.wording import listing
 from scdm_dist.errors import InputError
 from scdm_dist.evaluation.checks import GraphChecks
 from scdm_dist.report.figures import bar_chart
-from scdm_dist.report.sections import Section, defined_table, number, span
+from scdm_dist.report.sections import Section, defined_table, number, spaced, span
 
 Attributions: TypeAlias = Effects | pd.DataFrame | Path | str
 """A result of `attribute`, its table, or the Parquet file of that table."""
@@ -118,7 +118,7 @@ def root_cause_section(source: RootCauses) -> Section:
 
 
 def check_sections(checks: GraphChecks) -> list[Section]:
-    errors = checks.forecast.rename(index=_spaced)
+    errors = checks.forecast.rename(index=spaced)
     conclusion = checks.verdict or f"The lowest error is that of the graph: {errors['mae'].idxmin()}."
     sections = [
         Section(
@@ -137,7 +137,7 @@ def check_sections(checks: GraphChecks) -> list[Section]:
 
 def _distance_section(distance: pd.DataFrame) -> Section:
     unit = " km" if "median_km" in distance else ""
-    spans = distance.rename(index=_spaced, columns=lambda name: name.removesuffix("_km"))
+    spans = distance.rename(index=spaced, columns=lambda name: name.removesuffix("_km"))
     top, random = spans["median"]
     conclusion = (
         f"{'Yes' if top < random / 2 else 'Somewhat' if top < random else 'No'}. The median top edge spans "
@@ -153,7 +153,3 @@ def _distance_section(distance: pd.DataFrame) -> Section:
     table = defined_table(spans.reset_index(), meanings)
     notes = ["Where influence travels through space, top edges should be shorter than random pairs."]
     return Section("distance-check", "Are strong edges local?", conclusion, table=table, notes=notes)
-
-
-def _spaced(name: str) -> str:
-    return name.replace("_", " ")

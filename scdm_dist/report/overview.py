@@ -26,12 +26,11 @@ class Overview:
 
     @cached_property
     def edges(self) -> pd.DataFrame:
-        """The selected graph, without the columns that the preset leaves empty."""
+        """The selected graph, without the columns that say nothing."""
         edges = self._numbered(self.run.edges())
         facts = self.run.result.posterior.facts
-        return edges.drop(
-            columns=[name for name in edges.columns[3:] if name.removesuffix("_time") not in facts]
-        )
+        empty = [name for name in edges.columns[3:] if name.removesuffix("_time") not in facts]
+        return edges.drop(columns=list({*empty, "directed"}) if edges["directed"].all() else empty)
 
     @cached_property
     def ranked(self) -> pd.DataFrame:
@@ -80,14 +79,20 @@ class Overview:
         full = np.quantile(best[best > 0], 0.95) if len(pairs) else 1
         return np.minimum(best / full, 1), group
 
+    @cached_property
+    def selected(self) -> np.ndarray:
+        """Which rows of `ranked` are edges. A link of unknown direction is ranked both ways."""
+        edges, variables = self.edges, len(self.run.names)
+        links = edges[~edges["directed"]] if "directed" in edges else edges.head(0)
+        pairs = [edges["source"] * variables + edges["target"], links["target"] * variables + links["source"]]
+        return np.isin(self.ranked["source"] * variables + self.ranked["target"], np.concatenate(pairs))
+
+    @cached_property
     def charts(self) -> dict[str, Chart]:
         """Those of `losses`, `ranks`, `lags` and `gains` that the run has numbers for."""
-        ranked, selected = (
-            table["source"] * len(self.run.names) + table["target"] for table in (self.ranked, self.edges)
-        )
         charts = {
             "losses": loss_chart(self.run.result.history),
-            "ranks": rank_chart(self.ranked["score"].to_numpy(), ranked.isin(selected).to_numpy()),
+            "ranks": rank_chart(self.ranked["score"].to_numpy(), self.selected),
             "lags": lag_chart(np.asarray(self.edges.get("lag", []), float), self.run.lag),
             "gains": gain_chart(self.gains),
         }

@@ -11,17 +11,33 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from scdm_dist import __version__
 from scdm_dist.credentials import without_credentials
+from scdm_dist.data.wording import duration
 from scdm_dist.evaluation.checks import GraphChecks, load_checks
 from scdm_dist.files import atomic_path, local_path
 from scdm_dist.report import explanations
-from scdm_dist.report.figures import COLOURS
+from scdm_dist.report.conclusions import conclusions
+from scdm_dist.report.figures import COLOURS, bar_chart
 from scdm_dist.report.overview import MAP_EDGES, NEIGHBOURS, Overview
-from scdm_dist.report.sections import Section, load_sections
+from scdm_dist.report.sections import Section, load_sections, spaced
 from scdm_dist.results.run import Run
 
 REPORT = "report.html"
 MOST_EDGES = 200_000
 """More would make the file slow to open and to search."""
+MOST_OF_A_KIND = 20
+"""A command that runs every few minutes would otherwise grow the page without end."""
+EDGE_COLUMNS = {
+    "source": "The cause",
+    "target": "What it acts on",
+    "directed": "Whether the data shows which way the link runs. If not, source and target may be swapped",
+    "score": "The weight of evidence for the edge. It ranks edges, and is not their size",
+    "probability": "That the edge is not chance, as far as the assumptions below hold",
+    "lag": "The delay of its strongest part, in time steps. 0 is within the same step",
+    "lag_time": "That delay as a duration",
+    "sign": "Whether more of the source raises or lowers the target",
+    "effect": "How far the source moves the target, in standard deviations of the target",
+    "stability": "The share of the stretches of the record that support the edge",
+}
 
 
 def write_report(
@@ -47,7 +63,10 @@ def write_report(
         run=run,
         numbers=_numbers(overview),
         edge_count=len(overview.edges),
-        mean_gain=float(overview.gains.mean()) if len(overview.gains) else None,
+        said=conclusions(overview),
+        charts=overview.charts,
+        timing=bar_chart("Seconds", pd.Series(run.timings, dtype=float).rename(spaced).to_frame()),
+        meanings=EDGE_COLUMNS,
         settings=run.config.model_dump(mode="json"),
     )
 
@@ -62,8 +81,13 @@ def _write(template: str, path: str | Path, sections: Sequence[Section], **value
     by_kind: dict[str, dict[str, Section]] = {}
     for section in sections:
         by_kind.setdefault(section.kind, {}).setdefault(section.title, section)
-    answers = {kind: list(titled.values()) for kind, titled in by_kind.items()}
-    page = _templates().get_template(template).render(answers=answers, **values)
+    answers = {
+        kind if place == 1 else f"{kind}-{place}": section
+        for kind, titled in by_kind.items()
+        for place, section in enumerate(list(titled.values())[:MOST_OF_A_KIND], 1)
+    }
+    older = sum(map(len, by_kind.values())) - len(answers)
+    page = _templates().get_template(template).render(answers=answers, older=older, **values)
     with atomic_path(local_path(path)) as scratch:
         scratch.write_text(page, encoding="utf-8")
     return Path(path)
@@ -75,10 +99,9 @@ def _numbers(overview: Overview) -> dict[str, Any]:
     shades, group = overview.matrix()
     return {
         "names": overview.run.names,
-        "columns": sorted(edges, key=lambda name: edges.columns.get_loc(name.removesuffix("_time"))),
+        "columns": [name for name in EDGE_COLUMNS if name in edges],
         "edges": {column: _column(edges[column]) for column in edges},
         "first": overview.busiest(),
-        "charts": overview.charts(),
         "matrix": {"shades": np.ceil(100 * shades).astype(int), "group": group},
         "places": None
         if places is None
@@ -91,7 +114,7 @@ def _numbers(overview: Overview) -> dict[str, Any]:
 def _column(values: pd.Series) -> np.ndarray:
     if values.dtype.kind == "m":
         codes, delays = pd.factorize(values)
-        return np.array([*map(_delay, delays), None])[codes]
+        return np.array([*map(duration, delays), None])[codes]
     return _rounded(values.to_numpy(), 4) if values.dtype.kind == "f" else values.to_numpy()
 
 
@@ -103,26 +126,11 @@ def _rounded(numbers: np.ndarray, digits: int) -> np.ndarray:
     return np.round(numbers * unit) / unit
 
 
-def _delay(time: pd.Timedelta) -> str:
-    """In the largest unit that divides it."""
-    for unit in ("days", "h", "min", "s", "ms"):
-        count, rest = divmod(time, pd.Timedelta(1, unit))
-        if not rest:
-            return f"{count} {'d' if unit == 'days' else unit}"
-    return f"{time.total_seconds():.3g} s"
-
-
 def _plain(value: Any) -> Any:
     """For JSON, which has no NaN."""
     if isinstance(value, np.ndarray):
         return (np.ma.masked_invalid(value) if value.dtype.kind == "f" else value).tolist()
     return asdict(value)
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, float | np.floating):
-        return "" if np.isnan(value) else f"{value:,.0f}" if np.abs(value) >= 1000 else f"{value:.4g}"
-    return f"{value:,}" if isinstance(value, int | np.integer) else str(value)
 
 
 def _templates() -> Environment:
@@ -133,7 +141,9 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(cell=_cell, without_credentials=without_credentials)
+    templates.filters.update(
+        count="{:,}".format, spaced=spaced, zip=zip, without_credentials=without_credentials
+    )
     templates.globals.update(colours=COLOURS, version=__version__)
     templates.policies["json.dumps_kwargs"] = {
         "default": _plain,

@@ -1,7 +1,12 @@
 """The report's main pictures as matplotlib figures, for notebooks and papers. Save one with `.savefig`."""
 
+import textwrap
+import unicodedata
+from typing import Any
+
 import numpy as np
 import pandas as pd
+from matplotlib import font_manager, rcParams
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import LinearSegmentedColormap
@@ -15,12 +20,16 @@ from scdm_dist.report.overview import MAP_EDGES, NEIGHBOURS, Overview
 from scdm_dist.results.run import Run
 
 MOST_NAMED_TICKS = 40
+NAME_WIDTH = 34
+EAST_ASIAN_FONTS = ("Noto Sans CJK JP", "Hiragino Sans", "Yu Gothic", "Microsoft YaHei", "IPAexGothic")
+PLAIN_EDGE = {"sign": 0, "effect": 1.0, "lag": np.nan, "directed": True}
+"""For the columns that a run does not have."""
 
 
 def training_curves(run: Run) -> Figure:
     """Training and validation loss by step."""
     figure, (axes,) = _figure()
-    _draw(axes, Overview(run).charts().get("losses"))
+    _draw(axes, Overview(run).charts.get("losses"))
     return figure
 
 
@@ -34,38 +43,55 @@ def score_overview(run: Run) -> Figure:
     matrix.imshow(shades, ramp, vmin=0, vmax=1, extent=(low, high, high, low), interpolation="nearest")
     matrix.set(xlabel="target", ylabel="source")
     if len(run.names) <= MOST_NAMED_TICKS:
-        matrix.set_xticks(range(len(run.names)), run.names, rotation=90, fontsize=8, parse_math=False)
-        matrix.set_yticks(range(len(run.names)), run.names, fontsize=8, parse_math=False)
-    _draw(ranks, overview.charts().get("ranks"))
+        longest = max(map(len, run.names))
+        figure.set_size_inches(figure.get_size_inches() + 0.07 * max(0, longest - 10))  # room for whole names
+        matrix.set_xticks(range(len(run.names)), run.names, rotation=90, fontsize=8, **_as_text())
+        matrix.set_yticks(range(len(run.names)), run.names, fontsize=8, **_as_text())
+    _draw(ranks, overview.charts.get("ranks"))
     return figure
 
 
 def causes_and_effects(run: Run, variable: str | int | None = None) -> Figure:
-    """One variable with its strongest causes and effects. The default is a well-connected one."""
+    """One variable with its largest causes and effects. The default is a well-connected one.
+
+    Thickness is the size of the effect. A dashed line is a link of unknown direction.
+    """
     overview = Overview(run)
     centre = (
         overview.busiest() if variable is None else position_of(variable, run.preparation.names, "variable")
     )
-    figure, (axes,) = _figure()
-    axes.set(xlim=(-1.3, 1.3), ylim=(1, -1))
+    edges = _styled(overview.edges).sort_values("width", ascending=False, kind="stable")
+    sides = {
+        -1: edges[edges["target"] == centre].head(NEIGHBOURS).eval("other = source"),
+        1: edges[edges["source"] == centre].head(NEIGHBOURS).eval("other = target"),
+    }
+    labels = {
+        x: [_label(run.names[edge.other], edge.lag) for edge in side.itertuples()]
+        for x, side in sides.items()
+    }
+    rooms = {x: np.array([text.count("\n") + 2.5 for text in texts]) for x, texts in labels.items()}
+    figure = Figure(
+        figsize=(10, max(3, *(0.16 * room.sum() + 0.5 for room in rooms.values()))), layout="constrained"
+    )
+    axes = figure.subplots()
+    axes.set(xlim=(-1.35, 1.35), ylim=(1, 0))
     axes.set_axis_off()
 
-    def box(position: int, x: float, y: float) -> Text:
+    def box(text: str, x: float, y: float) -> Text:
         shape = {"boxstyle": "round,pad=0.4", "facecolor": "white", "edgecolor": COLOURS["faint"]}
-        return axes.text(x, y, run.names[position], ha="center", va="center", bbox=shape, parse_math=False)
+        return axes.text(x, y, text, ha="center", va="center", bbox=shape, fontsize=9, **_as_text())
 
-    middle = box(centre, 0, 0)
-    for here, there, x, head in (("target", "source", -1, "-|>"), ("source", "target", 1, "<|-")):
-        edges = overview.edges[overview.edges[here] == centre].head(NEIGHBOURS)
-        heights = np.linspace(-1, 1, len(edges) + 2)[1:-1]
-        lags = np.asarray(edges.get("lag", np.zeros(len(edges))), float)
-        for other, y, colour, lag in zip(edges[there], heights, _colours(edges), lags, strict=True):
-            ends = {"patchA": box(other, x, y).get_bbox_patch(), "patchB": middle.get_bbox_patch()}
-            axes.annotate(
-                "", (0, 0), (x, y), arrowprops={"arrowstyle": head, "color": colour, "lw": 1.6, **ends}
-            )
-            if lag >= 1:
-                axes.text(0.62 * x, 0.62 * y - 0.05, f"lag {lag:.0f}", ha="center", fontsize=8)
+    middle = box(_label(run.names[centre]), 0, 0.5)
+    for x, side in sides.items():
+        heights = (rooms[x].cumsum() - rooms[x] / 2) / max(rooms[x].sum(), 1)
+        for edge, text, y in zip(side.itertuples(), labels[x], heights, strict=True):
+            arrow = {
+                "arrowstyle": "-" if edge.line == "--" else "-|>" if x < 0 else "<|-",
+                "patchA": box(text, x, y).get_bbox_patch(),
+                "patchB": middle.get_bbox_patch(),
+            }
+            style = {"color": edge.colour, "linewidth": edge.width, "linestyle": edge.line}
+            axes.annotate("", (0, 0.5), (x, y), arrowprops=arrow | style)
     return figure
 
 
@@ -75,9 +101,10 @@ def edge_map(run: Run) -> Figure:
     if overview.places is None:
         raise InputError("This run has no coordinates. Fit it with coordinates to draw a map.")
     figure, (axes,) = _figure()
-    edges = overview.edges.head(MAP_EDGES)
+    edges = _styled(overview.edges.head(MAP_EDGES))
     lines = overview.places[edges[["source", "target"]].to_numpy()]
-    axes.add_collection(LineCollection(list(lines), colors=_colours(edges), linewidths=1, alpha=0.6))
+    style: dict[str, Any] = {"colors": list(edges["colour"]), "linestyles": list(edges["line"]) or "-"}
+    axes.add_collection(LineCollection(list(lines), linewidths=list(edges["width"] / 2), alpha=0.6, **style))
     axes.scatter(overview.places[:, 0], overview.places[:, 1], s=3, color=COLOURS["ink"], zorder=3)
     axes.set(
         aspect="equal",
@@ -93,9 +120,28 @@ def _figure(panels: int = 1) -> tuple[Figure, list[Axes]]:
     return figure, list(figure.subplots(1, panels, squeeze=False)[0])
 
 
-def _colours(edges: pd.DataFrame) -> list[str]:
-    signs = np.nan_to_num(np.asarray(edges.get("sign", np.zeros(len(edges))), float)).astype(int)
-    return np.array([COLOURS[name] for name in ("unsigned", "positive", "negative")])[signs].tolist()
+def _styled(edges: pd.DataFrame) -> pd.DataFrame:
+    """With the `colour`, `width` and `line` that the page gives each edge."""
+    filled = edges.assign(**{name: edges.get(name, usual) for name, usual in PLAIN_EDGE.items()})
+    colours = np.array([COLOURS[name] for name in ("unsigned", "positive", "negative")])
+    return filled.assign(
+        colour=colours[filled["sign"].to_numpy(int)],
+        width=0.7 + 4 * filled["effect"] / (filled["effect"].max() or 1),
+        line=np.where(filled["directed"], "-", "--"),
+    )
+
+
+def _label(name: str, lag: float = np.nan) -> str:
+    wide = any(unicodedata.east_asian_width(letter) in "WF" for letter in name)
+    lines = textwrap.wrap(name, NAME_WIDTH // 2 if wide else NAME_WIDTH)
+    return "\n".join(lines if np.isnan(lag) else [*lines, f"(lag {lag:.0f})" if lag else "(same step)"])
+
+
+def _as_text() -> dict[str, Any]:
+    """For names: `$` starts no formula, and another font fills in letters that the usual one lacks."""
+    installed = set(font_manager.get_font_names())
+    fallbacks = [font for font in EAST_ASIAN_FONTS if font in installed]
+    return {"parse_math": False, "fontfamily": [*rcParams["font.family"], *fallbacks]}
 
 
 def _draw(axes: Axes, chart: Chart | None) -> None:

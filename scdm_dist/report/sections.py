@@ -61,7 +61,7 @@ def defined_table(frame: pd.DataFrame, meanings: Mapping[str, str]) -> Table:
         dated = values.dtype.kind == "M" and values.notna().all()
         cells = short_labels(pd.DatetimeIndex(values)) if dated else list(map(number, values))
         if any(cells):
-            columns.append(Column(str(name).replace("_", " "), meaning, values.dtype.kind in "fium", cells))
+            columns.append(Column(spaced(str(name)), meaning, values.dtype.kind in "fium", cells))
     return Table(columns, len(frame))
 
 
@@ -76,6 +76,10 @@ def number(value: Any) -> str:
     if isinstance(value, float | np.floating):
         return f"{value:,.0f}" if 999.5 <= np.abs(value) < 1e15 else f"{value + 0.0:.3g}"
     return f"{value:,}" if isinstance(value, int | np.integer) and abs(int(value)) > 9999 else str(value)
+
+
+def spaced(name: str) -> str:
+    return name.replace("_", " ")
 
 
 def data_name(data: Any) -> str:
@@ -104,13 +108,13 @@ def save_section(section: Section, folder: Path) -> None:
 
 def load_sections(folder: Path) -> list[Section]:
     """Newest first. A file that cannot be read costs its section, and not the whole report."""
-    dated = []
+    dated, sections = [], TypeAdapter(Section)
     for path in sorted((folder / FOLDER).glob("[!.]*.json")):
         try:
             record = json.loads(path.read_bytes())
             if record["format"] != FORMAT:
                 raise ValueError(f"its format is {record['format']}, and this version reads {FORMAT}")
-            dated.append((float(record["written"]), TypeAdapter(Section).validate_python(record["section"])))
+            dated.append((float(record["written"]), sections.validate_python(record["section"])))
         except (OSError, KeyError, TypeError, ValueError) as error:
             reason = str(error).splitlines()[0]
             warnings.warn(f"The report leaves out {path} ({reason}). Delete that file.", stacklevel=2)

@@ -21,7 +21,7 @@ from scdm_dist.errors import InputError
 from scdm_dist.model.posterior import by_false_discovery_rate
 from scdm_dist.model.result import FitResult
 from scdm_dist.presets import load_preset
-from scdm_dist.results import selection
+from scdm_dist.results import notebook, selection
 from scdm_dist.results.verdict import verdict
 
 if TYPE_CHECKING:
@@ -45,6 +45,9 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<Run of preset {self.config.preset}: {len(self.names):,} variables, lag {self.lag}>"
+
+    def _repr_html_(self) -> str:
+        return notebook.as_html(repr(self).strip("<>"), self.verdict, self.summary, self.edges())
 
     @property
     def names(self) -> list[str]:

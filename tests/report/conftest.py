@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 import scdm_dist as sd
-from tests.report.runs import ODD_NAMES, chain
+from tests.report.runs import ODD_NAMES, chain, services
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
@@ -12,6 +12,11 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 def odd_run(tmp_path_factory):
     """A real fit of the base system under names that pages, spreadsheets and plots could misread."""
     return sd.fit(chain(ODD_NAMES), lag=2, out=tmp_path_factory.mktemp("odd") / "run")
+
+
+@pytest.fixture(scope="session")
+def long_run():
+    return sd.fit(services(), lag=2)
 
 
 @pytest.fixture(scope="module")
@@ -26,9 +31,10 @@ def browser():
 
 
 @pytest.fixture
-def page(browser):
+def page(browser, request):
     """Fails the test on a script error, a dialog or a request for anything but a local file."""
-    page = browser.new_page(viewport={"width": 1280, "height": 900})
+    width = getattr(request, "param", 1280)
+    page = browser.new_page(viewport={"width": width, "height": 900}, has_touch=width < 500)
     page.set_default_timeout(120_000)
     faults = []
     page.on("pageerror", faults.append)

@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from playwright.sync_api import expect
 
 import scdm_dist as sd
 from scdm_dist.report.page import write_report
-from tests.report.runs import ODD_NAMES, chain, large_run
+from tests.report.runs import LONG_NAMES, ODD_NAMES, chain, large_run
 
 FIRST, SECOND, THIRD = ODD_NAMES[:3]
 
@@ -24,7 +25,7 @@ def rows(page, table="#edges"):
 
 
 def neighbours(page, kind):
-    return page.locator(f".node.{kind} title").all_text_contents()
+    return page.locator(f".node.{kind} .name").all_text_contents()
 
 
 def painted(page, canvas):
@@ -42,8 +43,10 @@ def test_edges_show_the_right_way_round_with_their_names_as_text(page, odd_run):
         [SECOND, THIRD, "lowers", "30 min"],
     ]
     assert [neighbours(page, kind) for kind in ("cause", "centre", "effect")] == [[FIRST], [SECOND], [THIRD]]
-    assert page.locator("#summary li").all_text_contents() == odd_run.summary.splitlines()
-    assert page.locator("#chart-losses polyline").count() == 2
+    assert page.locator("#summary li").all_text_contents() == odd_run.summary.splitlines()[1:]
+    assert page.locator("p").first.text_content() == odd_run.verdict
+    said = (f"{FIRST} raises {SECOND} after 15 min.", f"{SECOND} lowers {THIRD} after 30 min.")
+    assert said[odd_run.edges()["lag"][0] - 1] in page.inner_text("body")
     assert page.locator("#map").count() == 0
     assert painted(page, "#matrix")
 
@@ -70,17 +73,101 @@ def test_it_works_in_a_frame_like_mlflows(page, odd_run):
         "(frame, text) => frame.src = URL.createObjectURL(new Blob([text], {type: 'text/html'}))", text
     )
     frame = page.frame_locator("iframe")
-    frame.locator("#search").fill(THIRD)
+    frame.locator(".node.effect").click()
+    assert neighbours(frame, "centre") == [THIRD]
     assert len(rows(frame)) == 1
     assert frame.locator("html").evaluate("page => page.scrollWidth <= page.clientWidth")
 
 
-def test_a_narrow_window_keeps_names_whole(page, odd_run):
-    page.set_viewport_size({"width": 400, "height": 900})
-    show(page, large_run(odd_run, variables=2000, causes=2))
-    page.fill("#variable", "s1500")
-    assert page.locator(".node.cause > text").all_text_contents() == neighbours(page, "cause")
-    assert len({name.bounding_box()["height"] for name in page.locator("#edges td button").all()}) == 1
+@pytest.mark.parametrize("page", [390, 700, 1280], indirect=True)
+def test_long_names_are_whole_and_push_nothing_off_the_screen(page, long_run):
+    attributions = pd.DataFrame({"input": 0, "output": "y", "variable": LONG_NAMES, "direct": -0.0001234})
+    show(page, long_run, attributions=attributions.eval("indirect = direct").eval("total = 2 * direct"))
+    assert neighbours(page, "cause") == [LONG_NAMES[n] for n in (1, 2, 4, 6)]
+    cut_off = """() => [...document.querySelectorAll("html, td, .node, .scroll, .bars, p, h2")]
+        .filter(e => e.scrollWidth > e.clientWidth + 1 || e.getBoundingClientRect().right > innerWidth)
+        .map(e => e.outerHTML)"""
+    assert page.evaluate(cut_off) == []
+
+
+def test_thickness_is_the_size_of_the_effect(page, long_run):
+    show(page, long_run)
+    widths = page.locator(".arrow").evaluate_all("all => all.map(a => +a.getAttribute('stroke-width'))")
+    effects = long_run.edges().set_index("source")["effect"][neighbours(page, "cause")]
+    assert np.corrcoef(widths, effects)[0, 1] > 0.9999 and widths[0] > 2 * widths[-1]
+
+
+def test_a_link_of_unknown_direction_has_no_arrowhead_and_is_found_either_way_round(page, long_run):
+    one, other = LONG_NAMES[3], LONG_NAMES[5]
+    show(page, long_run)
+    page.fill("#variable", one)
+    assert [neighbours(page, kind) for kind in ("cause", "effect", "link")] == [[], [], [other]]
+    assert (page.locator(".arrow.dashed").count(), page.locator(".head").count()) == (1, 0)
+    assert page.text_content(".node.link small") == "same step"
+    for text in (f"{one} -> {other}", f"{other} → {one}"):
+        page.fill("#search", text)
+        assert [row[2] for row in rows(page)] == ["unknown"]
+
+
+def test_the_chosen_variable_is_in_the_address_and_filters_the_table(page, long_run):
+    show(page, long_run)
+    page.fill("#variable", "\uff03\uff11")  # "#1" in full-width letters
+    page.click(".node.link")
+    page.go_back()
+    page.reload()
+    assert (neighbours(page, "centre"), len(rows(page))) == ([LONG_NAMES[5]], 1)
+    page.click("#unfilter")
+    assert (len(rows(page)), "#" in page.url) == (5, False)
+    page.goto(f"{page.url}#variable=gone")
+    expect(page.locator("#matches")).to_have_text("This run has no variable “gone”.")
+
+
+def test_a_search_offers_similar_names_and_says_when_there_is_none(page, long_run):
+    show(page, long_run)
+    page.fill("#variable", "p99")
+    assert page.locator("#matches button").all_text_contents() == LONG_NAMES[:3]
+    for box, answer in (("#variable", "#matches"), ("#search", "#range")):
+        page.fill(box, "p50")
+        assert page.text_content(answer) == "No variable's name contains “p50”."
+
+
+def test_the_keyboard_walks_the_graph_and_the_map_and_sorts(page, odd_run):
+    show(page, large_run(odd_run, variables=400, causes=1))
+    page.keyboard.press("Tab")
+    page.keyboard.type("s150")
+    for keys, reached in (
+        (["Tab", "Enter"], "s151"),
+        (["Tab", "Enter"], "s150"),
+        (["Tab"] * 5 + ["ArrowUp"], "s250"),
+        (["ArrowLeft"], "s249"),
+    ):
+        for key in keys:
+            page.keyboard.press(key)
+        assert neighbours(page, "centre") == [reached]
+    page.locator("#edges th button").first.focus()
+    for sources in (["s249", "s250"], ["s250", "s249"]):
+        page.keyboard.press("Enter")
+        assert [row[0] for row in rows(page)] == sources
+
+
+@pytest.mark.parametrize("page", [390], indirect=True)
+def test_a_finger_chooses_on_the_map_where_the_choice_is_ringed(page, odd_run):
+    show(page, large_run(odd_run, variables=3, causes=1))
+    middle = "c => [...c.getContext('2d').getImageData(c.width / 2 + 7, c.height / 2 + 3, 1, 1).data]"
+    assert page.locator("#map").evaluate(middle)[3] < 200
+    size = page.locator("#map").bounding_box()
+    page.tap("#map", position={"x": size["width"] / 2 + 15, "y": size["height"] / 2 + 15})
+    assert neighbours(page, "centre") == ["s1"]
+    page.wait_for_function(f"({middle})(document.querySelector('#map'))[3] > 200")
+    assert page.locator(".node.cause").bounding_box()["height"] >= 44
+    page.tap(".node.cause")
+    assert neighbours(page, "centre") == ["s2"]
+
+
+def test_a_notebook_shows_the_verdict_and_the_edges_as_text(page, odd_run):
+    page.set_content(odd_run._repr_html_())
+    assert odd_run.verdict in page.inner_text("body")
+    assert sorted(row[:2] for row in rows(page, "table")) == [[SECOND, THIRD], [FIRST, SECOND]]
 
 
 def test_a_graph_of_8600_variables_keeps_the_file_and_the_document_small(page, odd_run):
@@ -96,10 +183,8 @@ def test_a_graph_of_8600_variables_keeps_the_file_and_the_document_small(page, o
 
     assert painted(page, "#map")
     page.fill("#variable", "s4321")
-    for _ in range(4):
-        page.click("#closer")  # which centres the map on the chosen variable
-    size = page.locator("#map").bounding_box()
-    page.click("#map", position={"x": size["width"] / 2 + 55, "y": size["height"] / 2})
+    size = page.locator("#map").bounding_box()  # zoomed until the median edge, of five places, is 70 px
+    page.click("#map", position={"x": size["width"] / 2 + 14, "y": size["height"] / 2})
     assert neighbours(page, "centre") == ["s4322"]  # the next one east
 
 
@@ -108,6 +193,7 @@ def test_noise_gives_a_whole_page_under_either_preset(page, settings):
     run = sd.fit(np.random.default_rng(1).standard_normal((1000, 3)), lag=1, **settings)
     show(page, run)
     assert len(rows(page)) == len(run.edges()) == int(page.text_content("#edge-count"))
+    assert page.locator("#chart-losses polyline").count() == (2 if settings["steps"] else 0)
     assert "NaN" not in page.inner_html(".row >> nth=0") + page.inner_text("body")
 
 

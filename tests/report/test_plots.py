@@ -10,15 +10,28 @@ from scdm_dist.report import plots
 from scdm_dist.report.charts import loss_chart, rank_chart
 from scdm_dist.report.figures import MOST_POINTS
 from scdm_dist.report.overview import Overview
-from tests.report.runs import ODD_NAMES, large_run
+from tests.report.runs import LONG_NAMES, ODD_NAMES, chain, large_run
 
 
 def test_causes_stand_left_of_a_variable_and_effects_right(odd_run):
     figure = plots.causes_and_effects(odd_run, ODD_NAMES[1])
-    across = {text.get_text(): text.get_position()[0] for text in figure.axes[0].texts}
+    across = {
+        text.get_text().split("\n(")[0].replace("\n", ""): text.get_position()[0]
+        for text in figure.axes[0].texts
+    }
     assert across[ODD_NAMES[0]] < across[ODD_NAMES[1]] < across[ODD_NAMES[2]]
     with pytest.raises(InputError, match="absent"):
         plots.causes_and_effects(odd_run, "absent")
+
+
+def test_arrows_are_as_thick_as_their_effects_and_a_link_has_no_head(long_run):
+    def arrows(name):
+        texts = plots.causes_and_effects(long_run, name).axes[0].texts
+        return [text.arrowprops for text in texts if not text.get_text()]
+
+    widths = [arrow["linewidth"] for arrow in arrows(LONG_NAMES[0])]
+    assert widths == sorted(set(widths), reverse=True) and len(widths) == 4
+    assert [(arrow["arrowstyle"], arrow["linestyle"]) for arrow in arrows(LONG_NAMES[3])] == [("-", "--")]
 
 
 def test_the_score_picture_has_sources_down_and_names_are_not_read_as_maths(odd_run):
@@ -29,7 +42,7 @@ def test_the_score_picture_has_sources_down_and_names_are_not_read_as_maths(odd_
 
 
 def test_training_curves_hold_the_history():
-    run = sd.fit(np.random.default_rng(0).normal(size=(400, 3)), 2, preset="paper", steps=20, progress=False)
+    run = sd.fit(chain(ODD_NAMES), lag=2, preset="paper", steps=5)
     losses = run.result.history["validation_loss"]
     _, validation = plots.training_curves(run).axes[0].lines
     np.testing.assert_allclose(validation.get_ydata(), losses[~np.isnan(losses)])

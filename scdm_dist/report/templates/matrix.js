@@ -12,11 +12,11 @@ function drawMatrix(canvas, { shades, group }) {
   const firstAt = (offset, length) => group * Math.max(0, Math.min(size - 1, Math.floor((offset / length) * size)));
   const span = (first) =>
     group === 1 ? names[first] : `${names[first]} … ${names[Math.min(first + group, names.length) - 1]}`;
-  canvas.addEventListener("pointermove", ({ offsetX, offsetY }) => {
+  const name = ({ offsetX, offsetY }) => {
     const [source, target] = [firstAt(offsetY, canvas.clientHeight), firstAt(offsetX, canvas.clientWidth)];
     byId("matrix-readout").textContent = `${span(source)} → ${span(target)}`;
-  });
-  canvas.addEventListener("click", ({ offsetX }) => choose(firstAt(offsetX, canvas.clientWidth)));
+  };
+  for (const kind of ["pointermove", "pointerdown"]) canvas.addEventListener(kind, name);
 }
 
 drawMatrix(byId("matrix"), report.matrix);

@@ -2,61 +2,71 @@
 function setUpTable() {
   const pageRows = 15;
   const columns = report.columns;
-  const lowered = names.map((name) => name.toLowerCase());
+  const heading = (column) => column.replace("_", " ");
   const isName = (column) => column === "source" || column === "target";
-  let [order, rows, start, sortedBy, descending] = [edgeIds, edgeIds, 0, "score", true];
+  let [order, rows, start, sortedBy, descending, whyEmpty] = [edgeIds, edgeIds, 0, "score", true, ""];
+
+  function wording(column, edge) {
+    const value = edges[column][edge];
+    if (value === null) return "";
+    if (column === "directed") return value ? "yes" : "unknown";
+    if (column === "sign") return value > 0 ? "raises" : value < 0 ? "lowers" : "none";
+    if (column === "lag_time") return delayOf(edge);
+    if (column === "probability" || column === "stability") return value.toFixed(2);
+    return brief(value);
+  }
 
   function cell(column, edge) {
     const value = edges[column][edge];
     if (isName(column)) {
-      const click = () => {
-        choose(value);
-        byId("neighbours").scrollIntoView({ block: "center" });
-      };
-      return html("td", {}, html("button", { click }, names[value]));
+      const kind = column === "source" ? "source" : isDirected(edge) ? "target" : "target unknown";
+      return html("td", { class: kind }, html("button", { click: () => goTo(value) }, ...breakable(names[value])));
     }
-    if (column === "sign") {
-      const word = value > 0 ? "raises" : value < 0 ? "lowers" : "none";
-      return html("td", { class: "number", style: `color: ${colourOf(value)}` }, word);
-    }
-    const share = column === "probability" || column === "stability";
-    const asItIs = value === null || column === "lag" || column === "lag_time";
-    const text = asItIs ? value : share ? value.toFixed(2) : value < 100 ? value.toPrecision(3) : brief(value);
-    return html("td", { class: "number" }, text ?? "");
+    const colour = column === "sign" ? { style: `color: ${colourOf(value)}` } : {};
+    return html("td", { class: "number", "data-label": heading(column), ...colour }, wording(column, edge));
   }
+
+  // Made once, so that a heading keeps the focus when it sorts.
+  const heads = columns.map((column) =>
+    html("th", { class: isName(column) ? "" : "number" }, html("button", { click: () => sort(column) }, heading(column))),
+  );
+  const body = html("tbody", {});
+  byId("edges").append(html("thead", {}, html("tr", {}, ...heads)), body);
 
   function show(from) {
     start = from;
     const page = rows.slice(start, start + pageRows);
-    const heads = columns.map((column) => {
-      const sorted = column === sortedBy ? { "aria-sort": descending ? "descending" : "ascending" } : {};
-      const button = html("button", { click: () => sort(column) }, column.replace("_", " "));
-      return html("th", { class: isName(column) ? "" : "number", ...sorted }, button);
-    });
-    byId("edges").replaceChildren(
-      html("thead", {}, html("tr", {}, ...heads)),
-      html("tbody", {}, ...page.map((edge) => html("tr", {}, ...columns.map((name) => cell(name, edge))))),
-    );
+    heads.forEach((head, i) => (head.ariaSort = columns[i] !== sortedBy ? null : descending ? "descending" : "ascending"));
+    body.replaceChildren(...page.map((edge) => html("tr", {}, ...columns.map((name) => cell(name, edge)))));
     byId("range").textContent = rows.length
       ? `${count(start + 1)} to ${count(start + page.length)} of ${count(rows.length)}`
-      : "No edge matches";
+      : whyEmpty;
     byId("earlier").disabled = start === 0;
     byId("later").disabled = start + pageRows >= rows.length;
   }
 
-  function search() {
-    const parts = byId("search").value.toLowerCase().split("->");
-    const [source, target] = parts.map((part) => {
-      const wanted = part.trim();
-      // A whole name means that variable alone, so that x1 does not also find x10.
-      const whole = lowered.includes(wanted);
-      return lowered.map((name) => (whole ? name === wanted : name.includes(wanted)));
+  // A whole name means that variable alone, so that x1 does not also find x10.
+  function meant(text) {
+    const found = matching(text);
+    const whole = text.trim() ? found.filter((variable) => foldedNames[variable] === folded(text)) : [];
+    return new Set(whole.length ? whole : found);
+  }
+
+  // A search looks through all edges. Without one, the chosen variable's are shown.
+  function filter() {
+    const text = byId("search").value;
+    const parts = meant(text).size ? [text] : text.split(/->|→/, 2);
+    const narrowed = chosen.variable !== null && !text.trim();
+    const [from, to] = narrowed ? [new Set([chosen.variable])] : parts.map(meant);
+    const runs = (source, target) => (to ? from.has(source) && to.has(target) : from.has(source) || from.has(target));
+    rows = order.filter((edge) => {
+      const [source, target] = [edges.source[edge], edges.target[edge]];
+      return runs(source, target) || (!isDirected(edge) && runs(target, source));
     });
-    rows = order.filter((edge) =>
-      target
-        ? source[edges.source[edge]] && target[edges.target[edge]]
-        : source[edges.source[edge]] || source[edges.target[edge]],
-    );
+    const missing = parts.find((part) => !meant(part).size);
+    whyEmpty = missing ? noneNamed(missing) : text.trim() ? "No edge matches" : "No edges";
+    byId("filter").hidden = !narrowed;
+    byId("filter").firstChild.textContent = narrowed ? `Only the edges of ${names[chosen.variable]}.` : "";
     show(0);
   }
 
@@ -70,14 +80,22 @@ function setUpTable() {
       [...names.keys()].sort((a, b) => compare(names[a], names[b])).forEach((id, place) => (rank[id] = place));
       keys = keys.map((variable) => rank[variable]);
     }
-    order = edgeIds.slice().sort((a, b) => (descending ? keys[b] - keys[a] : keys[a] - keys[b]));
-    search();
+    order = edgeIds.toSorted((a, b) => (descending ? keys[b] - keys[a] : keys[a] - keys[b]));
+    filter();
   }
 
-  byId("search").addEventListener("input", search);
+  byId("search").addEventListener("input", filter);
   byId("earlier").addEventListener("click", () => show(start - pageRows));
   byId("later").addEventListener("click", () => show(start + pageRows));
-  show(0);
+  byId("unfilter").addEventListener("click", () => {
+    choose(null);
+    byId("variable").value = "";
+    heads[0].firstChild.focus();
+  });
+  chosen.watchers.push(() => {
+    byId("search").value = "";
+    filter();
+  });
 }
 
 setUpTable();
