@@ -77,9 +77,9 @@ def causes_and_effects(run: Run, variable: str | int | None = None) -> Figure:
     axes.set(xlim=(-1.35, 1.35), ylim=(1, 0))
     axes.set_axis_off()
 
-    def box(text: str, x: float, y: float) -> Text:
+    def box(text: str, x: float, y: float, align: str = "center") -> Text:
         shape = {"boxstyle": "round,pad=0.4", "facecolor": "white", "edgecolor": COLOURS["faint"]}
-        return axes.text(x, y, text, ha="center", va="center", bbox=shape, fontsize=9, **_as_text())
+        return axes.text(x, y, text, ha=align, va="center", bbox=shape, fontsize=9, **_as_text())
 
     middle = box(_label(run.names[centre]), 0, 0.5)
     for x, side in sides.items():
@@ -87,11 +87,11 @@ def causes_and_effects(run: Run, variable: str | int | None = None) -> Figure:
         for edge, text, y in zip(side.itertuples(), labels[x], heights, strict=True):
             arrow = {
                 "arrowstyle": "-" if edge.line == "--" else "-|>" if x < 0 else "<|-",
-                "patchA": box(text, x, y).get_bbox_patch(),
+                "patchA": box(text, 0.65 * x, y, "right" if x < 0 else "left").get_bbox_patch(),
                 "patchB": middle.get_bbox_patch(),
             }
             style = {"color": edge.colour, "linewidth": edge.width, "linestyle": edge.line}
-            axes.annotate("", (0, 0.5), (x, y), arrowprops=arrow | style)
+            axes.annotate("", (0, 0.5), (0.65 * x, y), arrowprops=arrow | style)
     return figure
 
 
