@@ -1,6 +1,14 @@
 """What one training step costs a worker, the server, the driver and the network, measured on CPU.
 
-From that it projects the efficiency at 8 and 64 GPUs. docs/scaling.md explains the projection.
+From that it projects the efficiency at N = 8 and 64 GPUs, against one GPU without Ray. With E episodes per
+step, c seconds and k tensor operations in an episode, and nothing overlapping:
+
+    episode(N) = max(c / (GPU_SPEEDUP N), k LAUNCH_SECONDS)
+    server(N)  = its time on N shares' messages + their bytes / BYTES_PER_SECOND + the update on a GPU
+    step(N)    = E episode(N) + server(N) + the driver's time on the messages
+    efficiency = (E episode(1) + the update on a GPU) / (N step(N))
+
+It leaves out network latency, copies between host and GPU, validation and checkpoints.
 """
 
 import math

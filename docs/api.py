@@ -16,6 +16,7 @@ import scdm_dist as sd
 from scdm_dist.attribution.effects import Effects
 from scdm_dist.cli import scdm
 from scdm_dist.evaluation.checks import GraphChecks
+from scdm_dist.report.page import EDGE_COLUMNS
 
 PAGE = Path(__file__).with_suffix(".md")
 MARKER = "<!-- The rest is made from the docstrings: edit those, then run `python docs/api.py`. -->"
@@ -97,9 +98,13 @@ def commands() -> Iterator[str]:
 
 
 def page() -> str:
-    functions = {name: member for name in sorted(sd.__all__) if inspect.isfunction(member := getattr(sd, name))}
+    functions = {
+        name: member for name in sorted(sd.__all__) if inspect.isfunction(member := getattr(sd, name))
+    }
     parts = [
         PAGE.read_text("utf-8").partition(MARKER)[0] + MARKER,
+        "## The columns of `edges()`",
+        table(("Column", "Meaning"), ((f"`{name}`", text) for name, text in EDGE_COLUMNS.items())),
         "## Functions",
         *(entry(f"sd.{name}", function) for name, function in functions.items()),
         *(part for name, kind in RESULTS.items() for part in result(name, kind)),

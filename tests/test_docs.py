@@ -1,29 +1,56 @@
-"""The python and sh blocks of each page run, in order, in one empty folder and one namespace."""
+"""The python and sh blocks of each page run, in order, in one empty folder and one namespace.
 
+An `output` block shows what the block before it prints.
+"""
+
+import io
 import os
 import re
+import runpy
 import subprocess
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-LINK = re.compile(r"\]\((?!\w+:|#)([^)#\s]+)")
+BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```$(?:\n\n```output\n(.*?)^```$)?", re.MULTILINE | re.DOTALL)
+LINK = re.compile(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)")
+CODE = re.compile(r"```.*?```", re.DOTALL)
+NUMBER = re.compile(r"(-?\d+(?:\.\d+)?)")
 
 
 def run_examples(page):
     text = page.read_text(encoding="utf-8")
     namespace = sys.modules["__main__"].__dict__
     for block in BLOCK.finditer(text):
-        language, code = block.groups()
+        language, code, shown = block.groups()
         padding = "\n" * text.count("\n", 0, block.start(2))  # so that errors give the page's line numbers
         if language == "python":
-            exec(compile(padding + code, str(page), "exec"), namespace)
+            with redirect_stdout(io.StringIO()) as stdout:
+                exec(compile(padding + code, str(page), "exec"), namespace)
+            printed = stdout.getvalue()
         else:
-            subprocess.run(["bash", "-e", "-c", padding + code, page.name], check=True)
+            command = ["bash", "-e", "-c", padding + code, page.name]
+            printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+        print(printed, end="")
+        assert shown is None or reads_the_same(printed, shown), f"Line {len(padding)} prints:\n{printed}"
+
+
+def reads_the_same(printed, shown):
+    """Another processor may round a last digit the other way."""
+    ours, theirs = (NUMBER.split(" ".join(text.split())) for text in (printed, shown))
+    return ours[::2] == theirs[::2] and all(
+        abs(float(one) - float(other)) <= 1.01 * 10 ** -len(other.partition(".")[2])
+        for one, other in zip(ours[1::2], theirs[1::2], strict=True)
+    )
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", CODE.sub("", page.read_text("utf-8")), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def run_page(page):
@@ -55,8 +82,22 @@ def test_examples_run(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
-    assert [link for link in LINK.findall(prose) if not (page.parent / link).exists()] == []
+    for file, anchor in LINK.findall(re.sub(r"`[^`\n]*`", "", CODE.sub("", page.read_text("utf-8")))):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+def test_the_reference_is_current():
+    made = runpy.run_path(str(ROOT / "docs/api.py"))["page"]()
+    assert made == (ROOT / "docs/api.md").read_text("utf-8"), "Run python docs/api.py"
+
+
+@pytest.mark.parametrize(
+    ("shown", "same"), [("a  1.25\n", True), ("a 1.26", True), ("a 1.27", False), ("b 1.25", False)]
+)
+def test_shown_output_may_differ_only_in_a_last_digit(shown, same):
+    assert reads_the_same("a 1.25\n", shown) == same
 
 
 def test_blocks_share_their_folder_and_a_broken_one_fails(tmp_path):

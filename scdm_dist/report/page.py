@@ -34,7 +34,7 @@ EDGE_COLUMNS = {
     "probability": "That the edge is not chance, as far as the assumptions below hold",
     "lag": "The delay of its strongest part, in time steps. 0 is within the same step",
     "lag_time": "That delay as a duration",
-    "sign": "Whether more of the source raises or lowers the target",
+    "sign": "Whether more of the source raises the target (+1), lowers it (-1), or has no single sign (0)",
     "effect": "How far the source moves the target, in standard deviations of the target",
     "stability": "The share of the stretches of the record that support the edge",
 }
