@@ -64,6 +64,7 @@ def command(
     from scdm_dist.api.report import publish
     from scdm_dist.api.windows import attribute_windows
     from scdm_dist.attribution.jobs.settings import AttributionSettings, checked_settings
+    from scdm_dist.execution.events import Event, Noted
     from scdm_dist.report.explanations import attribution_section
     from scdm_dist.report.sections import data_name
     from scdm_dist.results.storage import load
@@ -71,11 +72,13 @@ def command(
     settings = checked_settings(**{name: options.pop(name) for name in AttributionSettings.model_fields})
     where = {name: options.pop(name) for name in ("resume", "workers", "address", "device", "parent_run")}
     run, out = load(run_folder), out or run_folder / "attributions.parquet"
-    batch = Batch(out, progress=not quiet, track=tracking, **where)
+    events: list[Event] = []
+    batch = Batch(out, progress=not quiet, track=tracking, listeners=[events.append], **where)
     summary = attribute_windows(run, list(data), batch, settings, **options)
     shown = summary[summary.any(axis="columns")].head(VARIABLES_SHOWN).reset_index()
     click.echo(
         shown.to_string(index=False, float_format="{:.3g}".format) if len(shown) else "Every effect is 0."
     )
     click.echo(f"Effects: {out}")
-    publish(run, attribution_section(out, data_name(data), summary), track=tracking)
+    notes = [event.text for event in events if isinstance(event, Noted)]
+    publish(run, attribution_section(out, data_name(data), summary, notes), track=tracking)

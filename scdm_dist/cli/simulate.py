@@ -25,7 +25,7 @@ from scdm_dist.errors import InputError
 def command(name: str, out: Path, assignments: tuple[str, ...], layout: str, **size: Any) -> None:
     """Write series with a known graph.
 
-    NAME is var, lorenz96, additive, products, nc8, fmri, eeg, voxel or traffic.
+    NAME is var, lorenz96, additive, products, nc8, fmri, eeg, voxel, traffic, sensors, continuous or driven.
     """
     from scdm_dist.simulators import build_system
     from scdm_dist.simulators.write import write_system

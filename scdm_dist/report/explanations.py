@@ -7,7 +7,7 @@ from typing import TypeAlias
 import pandas as pd
 import pyarrow.parquet as pq
 
-from scdm_dist.attribution.effects import Effects, summarise
+from scdm_dist.attribution.effects import BEFORE, Effects, summarise
 from scdm_dist.data.wording import listing
 from scdm_dist.errors import InputError
 from scdm_dist.evaluation.checks import GraphChecks
@@ -21,7 +21,7 @@ RootCauses: TypeAlias = pd.DataFrame | Path | str
 BARS = 10
 
 ATTRIBUTION_COLUMNS = {
-    "variable": "An input of the model",
+    "variable": "An input of the model, or all that happened before its window",
     "direct": "The mean size of its own effect on the output, in the output's units",
     "indirect": "The mean size of its effect through the variables that it causes",
     "total": "The mean size of the two together. It is less than their sum where they oppose each other",
@@ -58,7 +58,9 @@ def sections_from_files(folder: Path, known_kinds: set[str]) -> list[Section]:
     return [builders[kind](file) for kind, file in files.items() if kind not in known_kinds and file.exists()]
 
 
-def attribution_section(source: Attributions, data: str = "", sizes: pd.DataFrame | None = None) -> Section:
+def attribution_section(
+    source: Attributions, data: str = "", sizes: pd.DataFrame | None = None, notes: Sequence[str] = ()
+) -> Section:
     """`sizes` is the summary of `source`, where the caller has it already."""
     try:
         if isinstance(source, Effects):
@@ -66,7 +68,9 @@ def attribution_section(source: Attributions, data: str = "", sizes: pd.DataFram
         ends = source if isinstance(source, pd.DataFrame) else _first_and_last_inputs(source)
         outputs, inputs = ends["output"].unique(), pd.Index(ends["input"])
         time = f"{'inputs' if inputs.dtype.kind == 'i' else 'windows that end'} {span(inputs)}"
-        return _credit_section(summarise(source) if sizes is None else sizes, list(outputs), data, time)
+        return _credit_section(
+            summarise(source) if sizes is None else sizes, list(outputs), data, time, notes
+        )
     except (OSError, KeyError, ValueError) as error:
         raise InputError(f"The attributions are not a table from `scdm attribute`: {error}") from error
 
@@ -77,13 +81,14 @@ def _first_and_last_inputs(path: Path | str) -> pd.DataFrame:
 
 
 def _credit_section(
-    sizes: pd.DataFrame, outputs: Sequence[str], data: str, time: str, notes: Sequence[str] = ()
+    sizes: pd.DataFrame, outputs: Sequence[str], data: str, time: str, notes: Sequence[str]
 ) -> Section:
     target = listing(outputs, most=3)
     credited = sizes[sizes.any(axis="columns")]
     conclusion = f"No variable moves the model's output for {target}."
-    if credited["total"].sum() > 0:
-        first, share = credited.iloc[0], credited["total"].iloc[0] / credited["total"].sum()
+    own = credited[(credited.index != BEFORE) & (credited["total"] > 0)]
+    if len(own):
+        first, share = own.iloc[0], own["total"].iloc[0] / credited["total"].sum()
         route = "directly" if first["direct"] >= first["indirect"] else "through the variables that it causes"
         conclusion = (
             f"{first.name} moves the model's output for {target} most: by {number(first['total'])} on "

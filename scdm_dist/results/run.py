@@ -34,7 +34,10 @@ EDGE_FACTS = {"probability": float, "lag": int, "sign": int, "effect": float, "s
 
 @dataclass(repr=False, eq=False)
 class Run:
+    """A fitted graph and model. `readout` is `structural`, `source_isolated` or `risk_gap`."""
+
     config: Config
+    """The settings of the fit."""
     preparation: Preparation
     result: FitResult
     timings: dict[str, float] = field(default_factory=dict)
@@ -51,10 +54,12 @@ class Run:
 
     @property
     def names(self) -> list[str]:
+        """The variables, in the order of every matrix."""
         return list(self.preparation.names)
 
     @property
     def lag(self) -> int:
+        """The longest delay that was searched, in steps."""
         return self.result.lag
 
     @property
