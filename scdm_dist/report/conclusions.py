@@ -60,7 +60,7 @@ def _map(overview: Overview, places: np.ndarray) -> str:
 
 
 def _ranks(overview: Overview) -> str:
-    scores, selected = overview.ranked["score"], overview.selected
+    scores, selected = overview.ranking
     if selected.all() or not selected.any():
         return "Every scored pair was selected." if selected.any() else "No pair stands out enough."
     last, first = scores[selected].min(), scores[~selected].max()

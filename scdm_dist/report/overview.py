@@ -80,19 +80,20 @@ class Overview:
         return np.minimum(best / full, 1), group
 
     @cached_property
-    def selected(self) -> np.ndarray:
-        """Which rows of `ranked` are edges. A link of unknown direction is ranked both ways."""
+    def ranking(self) -> tuple[np.ndarray, np.ndarray]:
+        """The best scores, and which are edges. An edge turned round is no rival, and is left out."""
         edges, variables = self.edges, len(self.run.names)
-        links = edges[~edges["directed"]] if "directed" in edges else edges.head(0)
-        pairs = [edges["source"] * variables + edges["target"], links["target"] * variables + links["source"]]
-        return np.isin(self.ranked["source"] * variables + self.ranked["target"], np.concatenate(pairs))
+        pairs = self.ranked["source"] * variables + self.ranked["target"]
+        selected = np.isin(pairs, edges["source"] * variables + edges["target"])
+        kept = selected | ~np.isin(pairs, edges["target"] * variables + edges["source"])
+        return self.ranked["score"].to_numpy()[kept], selected[kept]
 
     @cached_property
     def charts(self) -> dict[str, Chart]:
         """Those of `losses`, `ranks`, `lags` and `gains` that the run has numbers for."""
         charts = {
             "losses": loss_chart(self.run.result.history),
-            "ranks": rank_chart(self.ranked["score"].to_numpy(), self.selected),
+            "ranks": rank_chart(*self.ranking),
             "lags": lag_chart(np.asarray(self.edges.get("lag", []), float), self.run.lag),
             "gains": gain_chart(self.gains),
         }

@@ -183,8 +183,8 @@ def test_a_graph_of_8600_variables_keeps_the_file_and_the_document_small(page, o
 
     assert painted(page, "#map")
     page.fill("#variable", "s4321")
-    size = page.locator("#map").bounding_box()  # zoomed until the median edge, of five places, is 70 px
-    page.click("#map", position={"x": size["width"] / 2 + 14, "y": size["height"] / 2})
+    size = page.locator("#map").bounding_box()  # zoomed until the median edge, of five places, is 166 px
+    page.click("#map", position={"x": size["width"] / 2 + 33, "y": size["height"] / 2})
     assert neighbours(page, "centre") == ["s4322"]  # the next one east
 
 

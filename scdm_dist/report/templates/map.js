@@ -134,14 +134,15 @@ function setUpMap(canvas, { east, north, unit }) {
     return best;
   }
 
-  // Zooms in until the chosen variable's edges are long enough to show their arrows.
+  // Zooms in until the chosen variable's edges are long enough to show their arrows, while most still fit.
   function reveal() {
     byId("map-help").textContent = chosen.variable === null ? help : mapNote(chosen.variable);
     if (!isPlaced(chosen.variable)) return redraw();
     const lengths = edgesOf(chosen.variable).filter(drawn).map((edge) => curve(edge).length).filter(Boolean);
-    const median = lengths.sort((a, b) => a - b)[lengths.length >> 1] ?? Infinity;
+    lengths.sort((a, b) => a - b);
+    const closer = Math.min(70 / lengths[0], (0.42 * Math.min(width, height)) / lengths[lengths.length >> 1]);
     const [x, y] = at(chosen.variable);
-    if (median < 40) zoom(70 / median);
+    if (closer > 1.5) zoom(closer);
     else if (x < 0 || x > width || y < 0 || y > height) zoom(1);
     redraw();
   }

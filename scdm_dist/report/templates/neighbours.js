@@ -44,12 +44,17 @@ function drawNeighbours() {
   const name = html("span", { class: "name" }, ...breakable(names[variable]));
   const centre = html("button", { class: "node centre", click: () => goTo(variable) }, name);
   const [before, after] = sides.map((nodes) => html("div", { class: "side" }, ...nodes));
-  const stacked = holder.clientWidth < 520;
-  holder.className = stacked ? "stacked" : "";
-  holder.replaceChildren(before, centre, after);
-  const paths = [before, after].flatMap((side) => arrows(holder, side, centre, side === before, stacked));
-  holder.append(svg("svg", { "aria-hidden": true }, ...paths));
+  holder.className = holder.clientWidth < 520 ? "stacked" : "";
+  holder.replaceChildren(before, centre, after, svg("svg", { "aria-hidden": true }));
   byId("about-variable").textContent = describe(variable);
+  drawArrows();
+}
+
+function drawArrows() {
+  const holder = byId("neighbours");
+  const [before, centre, after, overlay] = holder.children;
+  const stacked = holder.className === "stacked";
+  overlay?.replaceChildren(...[before, after].flatMap((side) => arrows(holder, side, centre, side === before, stacked)));
 }
 
 // Side by side, arrows curve between the boxes. Stacked, each has a lane of its own beside the names.
@@ -99,3 +104,4 @@ function findVariable() {
 byId("variable").addEventListener("input", findVariable);
 chosen.watchers.push(drawNeighbours, () => byId("matches").replaceChildren());
 whenSized(byId("neighbours"), drawNeighbours);
+new ResizeObserver(drawArrows).observe(byId("neighbours"));
