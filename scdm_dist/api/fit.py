@@ -18,6 +18,7 @@ from scdm_dist.data.limits import check_size
 from scdm_dist.data.preparation import Preparation
 from scdm_dist.data.preparation.fit import prepare
 from scdm_dist.data.read import read
+from scdm_dist.data.wording import file_names
 from scdm_dist.errors import InputError
 from scdm_dist.execution.events import Listener
 from scdm_dist.files import local_path
@@ -109,7 +110,9 @@ def fit(
             with workspace(workers, address, device, progress, checkpoints, hearing, trains=True) as space:
                 space.memory = budget
                 result = load_preset(chosen.preset).discover(dataset, chosen, space)
-            run = Run(chosen, preparation, result, timings | space.timings, peak_memory(), folder)
+            run = Run(
+                chosen, preparation, result, timings | space.timings, peak_memory(), folder, file_names(data)
+            )
             if folder:
                 storage.write(run, folder, digests)
         if progress:

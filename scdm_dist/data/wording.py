@@ -1,9 +1,12 @@
 """Phrases shared by the summary and by error messages."""
 
+import os
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from scdm_dist.credentials import without_credentials
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -13,6 +16,14 @@ def listing(items: Iterable[object], most: int = 12) -> str:
     texts = [str(item) for item in items]
     rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + rest
+
+
+def file_names(data: Any) -> str:
+    """The paths or URLs that `data` consists of, without credentials. Empty for any other data."""
+    parts = data if isinstance(data, list | tuple) else [data]
+    if not all(isinstance(part, str | os.PathLike) for part in parts):
+        return ""
+    return listing((without_credentials(os.fspath(part)) for part in parts), most=3)
 
 
 def count(number: int | np.integer, noun: str) -> str:

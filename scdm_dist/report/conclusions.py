@@ -1,9 +1,8 @@
 """What each picture of a fit comes to, in a sentence or two."""
 
 import numpy as np
-import pandas as pd
 
-from scdm_dist.data.wording import count, duration
+from scdm_dist.data.wording import count
 from scdm_dist.report.overview import Overview
 from scdm_dist.report.sections import number, spaced
 
@@ -30,15 +29,13 @@ def _edges(overview: Overview) -> str:
     if not top.get("directed", True):
         return f"The surest link is between {source} and {target}, and its direction is unknown."
     verb = {1: "raises", -1: "lowers"}.get(top.get("sign", 0), "acts on")
-    return f"The surest edge: {source} {verb} {target}{_when(top)}."
+    return f"The surest edge: {source} {verb} {target}{_when(overview, top.get('lag', np.nan))}."
 
 
-def _when(edge: pd.Series) -> str:
-    if pd.isna(edge.get("lag", np.nan)):
+def _when(overview: Overview, lag: float) -> str:
+    if np.isnan(lag):
         return ""
-    if edge["lag"] == 0:
-        return " within the same step"
-    return f" after {duration(edge['lag_time']) if 'lag_time' in edge else count(int(edge['lag']), 'step')}"
+    return f" after {overview.delay(int(lag))}" if lag else " within the same step"
 
 
 def _matrix(overview: Overview) -> str:
@@ -72,8 +69,7 @@ def _ranks(overview: Overview) -> str:
 
 def _lags(overview: Overview) -> str:
     shares, longest = overview.edges["lag"].value_counts(normalize=True), overview.run.lag
-    usual = overview.edges[overview.edges["lag"] == shares.index[0]].iloc[0]
-    said = f"{shares.iloc[0]:.0%} of the edges act{_when(usual)}."
+    said = f"{shares.iloc[0]:.0%} of the edges act{_when(overview, shares.index[0])}."
     if shares.get(longest, 0) < CROWDED_LAG:
         return said
     return f"{said} {shares[longest]:.0%} are at the longest lag that was searched, so try a larger --lag."

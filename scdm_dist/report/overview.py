@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from scdm_dist.data.wording import count
 from scdm_dist.evaluation.locality import EARTH_RADIUS_KM
 from scdm_dist.report.charts import gain_chart, lag_chart, loss_chart, rank_chart
 from scdm_dist.report.figures import Chart
@@ -61,6 +62,10 @@ class Overview:
         """Empty for coordinates in the user's own units."""
         coordinates = self.run.preparation.coordinates
         return "km" if coordinates is not None and "latitude" in coordinates else ""
+
+    def delay(self, lag: int) -> str:
+        clock = self.run.preparation.clock
+        return clock.describe(int(lag)) if clock.dated else count(int(lag), "step")
 
     def busiest(self) -> int:
         """The variable to show first: one with both causes and effects if there is any."""

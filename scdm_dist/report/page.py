@@ -11,7 +11,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from scdm_dist import __version__
 from scdm_dist.credentials import without_credentials
-from scdm_dist.data.wording import duration
 from scdm_dist.evaluation.checks import GraphChecks, load_checks
 from scdm_dist.files import atomic_path, local_path
 from scdm_dist.report import explanations
@@ -97,6 +96,9 @@ def _numbers(overview: Overview) -> dict[str, Any]:
     """All that the page's scripts draw from."""
     edges, places = overview.edges.head(MOST_EDGES), overview.places
     shades, group = overview.matrix()
+    if "lag_time" in edges:
+        delays = {lag: overview.delay(lag) for lag in edges["lag"].unique()}
+        edges = edges.assign(lag_time=edges["lag"].map(delays))
     return {
         "names": overview.run.names,
         "columns": [name for name in EDGE_COLUMNS if name in edges],
@@ -112,9 +114,6 @@ def _numbers(overview: Overview) -> dict[str, Any]:
 
 
 def _column(values: pd.Series) -> np.ndarray:
-    if values.dtype.kind == "m":
-        codes, delays = pd.factorize(values)
-        return np.array([*map(duration, delays), None])[codes]
     return _rounded(values.to_numpy(), 4) if values.dtype.kind == "f" else values.to_numpy()
 
 

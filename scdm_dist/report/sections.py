@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import time
 import warnings
 from collections.abc import Mapping
@@ -14,8 +13,7 @@ import numpy as np
 import pandas as pd
 from pydantic import TypeAdapter
 
-from scdm_dist.credentials import without_credentials
-from scdm_dist.data.wording import duration, listing
+from scdm_dist.data.wording import duration, file_names
 from scdm_dist.files import atomic_path
 from scdm_dist.report.figures import Bars, Chart, short_labels
 
@@ -84,10 +82,7 @@ def spaced(name: str) -> str:
 
 def data_name(data: Any) -> str:
     """What to call the data that a command or verb was given."""
-    parts = data if isinstance(data, list | tuple) else [data]
-    if all(isinstance(part, str | os.PathLike) for part in parts):
-        return listing((without_credentials(os.fspath(part)) for part in parts), most=3)
-    return "given in Python"
+    return file_names(data) or "given in Python"
 
 
 def span(index: pd.Index) -> str:

@@ -45,6 +45,8 @@ class Run:
     peak_memory: dict[str, float] = field(default_factory=dict)
     """Bytes, for the process that ran the fit."""
     path: Path | None = None
+    data: str = ""
+    """The files that it was fitted on, as they were named. Empty for data given in Python."""
 
     def __repr__(self) -> str:
         return f"<Run of preset {self.config.preset}: {len(self.names):,} variables, lag {self.lag}>"
@@ -268,7 +270,7 @@ class Run:
             table[name] = facts[name][targets, slots].astype(kind) if name in facts else np.nan
         table["directed"] = facts["directed"][targets, slots] if "directed" in facts else True
         if self.preparation.step is not None:
-            table["lag_time"] = table["lag"] * self.preparation.step
+            table["lag_time"] = self.preparation.clock.lengths(table["lag"])
         return table
 
     def _latent_names(self) -> pd.Index:

@@ -51,6 +51,7 @@ def write(run: Run, folder: Path, digests: dict[str, str] | None = None) -> None
         "version": __version__,
         "settings": run.config.model_dump(mode="json"),
         "digests": digests or {"data": run.preparation.digest},
+        "data": run.data,
         "lag": int(result.lag),
         "readout": result.readout,
         "notes": result.notes,
@@ -92,7 +93,15 @@ def load(path: str | os.PathLike[str]) -> Run:
             **groups,
         )
         upgrade(result, config, record["format"])
-        return Run(config, preparation, result, record["timings"], record["peak_memory"], folder)
+        return Run(
+            config,
+            preparation,
+            result,
+            record["timings"],
+            record["peak_memory"],
+            folder,
+            record.get("data", ""),
+        )
     except (OSError, KeyError, ValueError, SafetensorError) as error:
         raise InputError(
             f"The run in {path} is damaged ({error}). Copy it again, or repeat the fit."

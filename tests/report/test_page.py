@@ -51,6 +51,15 @@ def test_edges_show_the_right_way_round_with_their_names_as_text(page, odd_run):
     assert painted(page, "#matrix")
 
 
+def test_the_data_is_named_and_a_quarter_is_called_a_quarter(page):
+    quarters = pd.date_range("1950", periods=300, freq="QS", name="time")
+    chain(list("abc"), 300).set_axis(quarters).to_csv("economy.csv")
+    sd.fit("economy.csv", lag=2, out="run")
+    show(page, sd.load("run"))
+    assert page.locator(".about dd").first.text_content() == "economy.csv"
+    assert page.locator(".node small").all_text_contents() == ["1 quarter", "2 quarters"]
+
+
 def test_searching_sorting_and_following_edges(page, odd_run):
     show(page, odd_run)
     for text, targets in {"TEMPÉ": [THIRD], "-> alert": [SECOND], "=1+1 ->": [SECOND], "007": []}.items():

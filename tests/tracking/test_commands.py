@@ -91,7 +91,7 @@ def test_later_commands_add_to_the_report_and_to_mlflows_copy_from_any_folder(fi
         assert_holds_the_run(uri, runs_in(uri)[0], sd.load(run))
     page = (folder / "run/report.html").read_text("utf-8")
     assert all(f'id="{name}"' in page for name in ("attributions", "attributions-2", "forecast-check"))
-    assert page.count("series.parquet") == 3
+    assert page.count("series.parquet") == 4
 
 
 def test_the_model_forecasts_in_a_new_process_and_holds_no_pickle(fitted):
