@@ -24,7 +24,7 @@ def _edges(overview: Overview) -> str:
     edges, names = overview.edges, overview.run.names
     if edges.empty:
         return "No edge was selected. That is the right answer when no series helps to forecast another."
-    top = edges.iloc[0]
+    top = edges.head(1).to_dict("records")[0]  # a row as a Series would turn positions into floats
     source, target = names[top["source"]], names[top["target"]]
     if not top.get("directed", True):
         return f"The surest link is between {source} and {target}, and its direction is unknown."

@@ -1,5 +1,6 @@
 """The report as Chromium shows it."""
 
+import html
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ from scdm_dist.report.page import write_report
 from tests.report.runs import LONG_NAMES, ODD_NAMES, chain, large_run
 
 FIRST, SECOND, THIRD = ODD_NAMES[:3]
+STORED = sorted(file.parent for file in Path(__file__).parents[1].glob("released/*/*/run.json"))
 
 
 def show(page, run, **sections):
@@ -58,6 +60,14 @@ def test_the_data_is_named_and_a_quarter_is_called_a_quarter(page):
     show(page, sd.load("run"))
     assert page.locator(".about dd").first.text_content() == "economy.csv"
     assert page.locator(".node small").all_text_contents() == ["1 quarter", "2 quarters"]
+
+
+@pytest.mark.parametrize("stored", STORED, ids=lambda folder: f"{folder.parent.name}-{folder.name}")
+def test_runs_of_every_kind_open_with_their_verdict_and_surest_edge(stored):
+    run = sd.load(stored)
+    text = html.unescape(write_report(run, "report.html").read_text("utf-8"))
+    assert run.verdict.partition(". ")[0] in text
+    assert all(f"The surest edge: {source} " in text for source in run.edges()["source"][:1])
 
 
 def test_searching_sorting_and_following_edges(page, odd_run):
