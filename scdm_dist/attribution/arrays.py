@@ -23,6 +23,13 @@ def as_array(values: Any, what: str) -> np.ndarray:
         raise InputError(f"{what} must be an array of numbers: {error}") from error
 
 
+def as_tensor(values: Any, device: torch.device) -> torch.Tensor:
+    """A tensor of floats stays as it is, with its gradient."""
+    if isinstance(values, torch.Tensor) and values.is_floating_point():
+        return values
+    return torch.tensor(as_array(values, "The input"), device=device)
+
+
 def in_graph_order(values: Any, what: str, names: Sequence[str] | None) -> np.ndarray:
     """As an array, with a labelled table's columns (or one labelled row) in the order of `names`."""
     array = as_array(values, what)

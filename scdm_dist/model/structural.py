@@ -113,6 +113,11 @@ class StructuralModel(Forecaster):
         values = self.basis.transform(series.permute(2, 0, 1).to(self.coefficients.dtype))
         return (values - self._means(series)).permute(1, 2, 0)
 
+    def columns(self, series: Tensor) -> Tensor:
+        """[term, time, batch]: the value of each term, without its coefficient, in each row of `series`."""
+        _, table, times = self._tabulated(series)
+        return self._columns(table, self.terms, times)
+
     def subset(self, targets: Tensor) -> tuple[Self, Tensor]:
         """The equations of `targets` alone, over the variables that they read, and those, ascending.
 
@@ -213,8 +218,12 @@ class StructuralModel(Forecaster):
 
     def _means(self, series: Tensor) -> Tensor:
         """[variable, batch, time]"""
+        last, table, times = self._tabulated(series)
+        return last + self._sum(table, times, self.coefficients).mT
+
+    def _tabulated(self, series: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each row's last value, the `_table`, and the rows' times in it."""
         padded = self._last(series.to(self.coefficients.dtype), self.window + series.shape[1])
         value, change, _ = self._read(padded)
         times = torch.arange(self.window, padded.shape[1], device=series.device)
-        change = self._sum(self._table(value, change), times, self.coefficients)
-        return value[..., self.window - 1 : -1] + change.mT
+        return value[..., self.window - 1 : -1], self._table(value, change), times

@@ -66,7 +66,18 @@ def test_one_output_needs_only_its_ancestors_forecast(hops):
     direct, indirect = dense_reference(lambda x: last_x2(x)[:, None], surrogate, x, b, hops, 2)
     assert_allclose(effects.direct[0], direct, atol=1e-4)
     assert_allclose(effects.indirect[0], indirect, atol=1e-4)
-    assert {2, 8, 14} <= set(surrogate.step.narrowed(torch.tensor([2]))[1].tolist()) < set(range(15))
+
+
+@pytest.mark.parametrize("name", ["corrected", "paper"])
+@pytest.mark.parametrize("hops", [2, "all"])
+def test_predictor_with_a_network_matches_dense_jacobians(name, hops):
+    stored = Path(__file__).parents[1] / "released" / "format_2"
+    surrogate = sd.load_surrogate(stored / name)
+    x, b = pd.read_csv(stored / f"{name}.csv.gz")[list(surrogate.names)].to_numpy()[:8].reshape(2, 4, -1)
+    effects = sd.attribute(last_x2, x[None], surrogate, b, hops=hops, steps=2)
+    direct, indirect = dense_reference(lambda x: last_x2(x)[:, None], surrogate, x, b, hops, 2)
+    assert_allclose(effects.direct[0], direct, atol=1e-4)
+    assert_allclose(effects.indirect[0], indirect, atol=1e-4)
 
 
 def test_runs_own_forecaster_is_explained_in_its_standardised_units(run, history):

@@ -9,9 +9,11 @@ from torch import Tensor
 from scdm_dist.attribution.integral.autograd_jacobian import StepMechanisms, TracedMechanisms
 from scdm_dist.attribution.integral.edge_jacobian import EdgeMechanisms
 from scdm_dist.attribution.integral.path import Mechanisms
+from scdm_dist.attribution.integral.structural_jacobian import StructuralMechanisms
 from scdm_dist.attribution.models.probed import Probed
 from scdm_dist.attribution.surrogates.additive import AdditiveSurrogate
 from scdm_dist.attribution.surrogates.predictor import PredictorSurrogate
+from scdm_dist.attribution.surrogates.structural import StructuralSurrogate
 from scdm_dist.errors import InputError
 
 
@@ -24,6 +26,8 @@ def mechanisms_of(
         return None, []
     if isinstance(surrogate, AdditiveSurrogate):
         return EdgeMechanisms(surrogate, steps, dtype) if len(surrogate.source) else None, []
+    if isinstance(surrogate, StructuralSurrogate):
+        return StructuralMechanisms(surrogate, steps, dtype), []
     if isinstance(surrogate, PredictorSurrogate):
         step = Probed(surrogate.step, sample, dtype, "surrogate")
         return StepMechanisms(surrogate.step, (steps + 1) * step.point_bytes), [step]

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from scdm_dist.attribution.arrays import as_array, feature_rows
+from scdm_dist.attribution.arrays import as_tensor, feature_rows
 from scdm_dist.attribution.names import adjacency_names
 from scdm_dist.attribution.surrogates.base import Surrogate
 from scdm_dist.attribution.surrogates.basis import Basis, PowerBasis, SplineBasis
@@ -51,7 +51,7 @@ class AdditiveSurrogate(Surrogate):
 
     def forward(self, x: Tensor) -> Tensor:
         """[batch, variable], or [batch, time, variable], where parents before the window add nothing."""
-        x = self._checked(x)
+        x = self._checked(x, self.weight.device)
         rows = x.reshape(-1, self.variables)
         features = self.basis.values(self.basis.standardise(rows)).transpose(0, 1)
         terms = (self.weight.to(x.dtype)[:, None] @ features.index_select(0, self.source)).squeeze(1)
@@ -66,7 +66,7 @@ class AdditiveSurrogate(Surrogate):
     @torch.no_grad()
     def edge_derivatives(self, x: Tensor) -> Tensor:
         """[batch, edge]: the slope of each edge's function at its source's value in x [batch, variable]."""
-        x = self._as_tensor(x)
+        x = as_tensor(x, self.weight.device)
         return (self.basis.derivative(x)[:, self.source] * self.weight.to(x.dtype)).sum(-1)
 
     def compute_input_jacobian(self, x: Tensor) -> Tensor:
@@ -99,18 +99,6 @@ class AdditiveSurrogate(Surrogate):
 
     def _is_child(self) -> Tensor:
         return torch.bincount(self.predictable_children, minlength=self.variables) > 0
-
-    def _as_tensor(self, x: Any) -> Tensor:
-        if isinstance(x, Tensor) and x.is_floating_point():
-            return x
-        return torch.tensor(as_array(x, "The input"), device=self.weight.device)
-
-    def _checked(self, x: Any) -> Tensor:
-        x = self._as_tensor(x)
-        if x.shape[-1] != self.variables or (self.lag and x.ndim != 3):
-            expected = f"[batch, {'time, ' if self.lag else ''}{self.variables}]"
-            raise InputError(f"The surrogate takes {expected}; got {list(x.shape)}.")
-        return x
 
 
 class MaskedGlobalLinear(AdditiveSurrogate):

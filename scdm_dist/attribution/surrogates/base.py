@@ -1,10 +1,15 @@
 """What all of the package's surrogates have in common."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from torch import nn
+import torch
+from torch import Tensor, nn
+
+from scdm_dist.attribution.arrays import as_tensor
+from scdm_dist.errors import InputError
 
 
 class Surrogate(nn.Module):
@@ -34,3 +39,10 @@ class Surrogate(nn.Module):
         """Held-out R^2 per variable. NaN for roots, and where it has not been measured."""
         index = None if self.names is None else pd.Index(self.names, name="variable")
         return pd.Series(self.held_out_r2, index=index, name="r2")
+
+    def _checked(self, x: Any, device: torch.device) -> Tensor:
+        x = as_tensor(x, device)
+        if x.shape[-1] != self.variables or (self.lag and x.ndim != 3):
+            expected = f"[batch, {'time, ' if self.lag else ''}{self.variables}]"
+            raise InputError(f"The surrogate takes {expected}; got {list(x.shape)}.")
+        return x

@@ -62,7 +62,7 @@ def fit_additive(
 
     weight, bias = surrogate.weight.detach().numpy(), surrogate.bias.detach().numpy()
     blocks = _blocks(terms, len(z))
-    workspace.pool.share("surrogate", Problem(z, knots, terms, *_split(bounds, surrogate.lag, seed)))
+    workspace.pool.share("surrogate", Problem(z, knots, terms, *split_rows(bounds, surrogate.lag, seed)))
     for index, fitted in enumerate(workspace.map_blocks("surrogate", _fit_block, blocks)):
         targets, lines, curves = blocks[index]
         intercept, slopes, curvature = np.split(
@@ -97,7 +97,7 @@ def _knots(z: np.ndarray) -> np.ndarray:
     return np.nan_to_num(ordered[np.arange(len(z)), ranks], posinf=0)
 
 
-def _split(bounds: np.ndarray, lag: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def split_rows(bounds: np.ndarray, lag: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Rows to fit on and to score on. Neighbours in time are alike, so a lagged fit holds out the last."""
     rows = np.flatnonzero(row_positions(bounds) >= lag)
     if len(rows) < FEWEST_ROWS:
