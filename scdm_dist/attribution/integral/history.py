@@ -21,8 +21,7 @@ def inherited(
     before_start = before_start.where(~before_start.isnan(), start[:, :1])
     before_end = before_end.where(~before_end.isnan(), before_start + decay * (end - start)[:, :1])
 
-    def gained(window: Tensor, before: Tensor) -> Tensor:
-        return surrogate(torch.cat([before, window[:, :lag]], 1))[:, lag:] - surrogate(window[:, :lag])
-
-    first = gained(end, before_end) - gained(start, before_start)
+    windows, histories = torch.cat([end[:, :lag], start[:, :lag]]), torch.cat([before_end, before_start])
+    gained = surrogate(torch.cat([histories, windows], 1))[:, lag:] - surrogate(windows)
+    first = torch.sub(*gained.chunk(2))
     return torch.nn.functional.pad(first, (0, 0, 0, start.shape[1] - first.shape[1]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -49,7 +50,7 @@ class Differences:
         outputs: Outputs,
         start: Tensor,
         end: Tensor,
-        stretches: range,
+        stretches: np.ndarray,
         count: int,
         least: Tensor | None,
         scale: Tensor | None,

@@ -78,10 +78,9 @@ class _Graph:
         scale = surrogate.units.scale
         gain = scale[parts.targets] / scale[codes.variable_of(parts.first)]
         self.coefficients = (parts.coefficients * gain).to(dtype)[order, None]
-        self.derivatives = self.table.derivative_rows(parts.first, later)[order]
-        self.partners = (
-            self.table.rows(parts.second)[order] if (parts.second != codes.CONSTANT).any() else None
-        )
+        self.derivatives = self.table.rows(parts.first[order], later[order])
+        self.partners = self.table.rows(parts.second[order])
+        self.any_products = bool((parts.second != codes.CONSTANT).any())
 
         edges = torch.searchsorted(
             rank, variables + steps - torch.arange(steps, device=read.device), right=True
@@ -90,19 +89,26 @@ class _Graph:
         """[time]: how many edges and parts are needed."""
         bounds = [0, *rank[lag == 0].unique_consecutive(return_counts=True)[1].cumsum(0).tolist()]
         self.levels, self.lagged = [slice(*ends) for ends in pairwise(bounds)], bounds[-1]
-        self.ranked = terms.where(model.basis.ranked[terms.targets])
+        ranked = terms.where(model.basis.ranked[terms.targets])
+        self.ranked = (
+            ranked.targets,
+            *map(self.table.rows, (ranked.first, ranked.second)),
+            ranked.coefficients,
+        )
 
     def slopes(self, z: Tensor) -> list[Tensor]:
         """[time][edge, point], at `z` [variable, time, point]."""
         values, derivatives = self.table.at(z)
-        restoring = self.table.restoring(values, *self.ranked) if len(self.ranked.first) else None
+        restoring = self.table.restoring(values, *self.ranked) if len(self.ranked[0]) else None
         slopes = []
         for t, (edges, parts) in enumerate(self.counts):
-            part = derivatives.index_select(0, self.derivatives[:parts] + t).mul_(self.coefficients[:parts])
-            if self.partners is not None:
-                part *= values.index_select(0, self.partners[:parts] + t)
+            part = derivatives.index_select(0, self.derivatives.at(t, parts)).mul_(self.coefficients[:parts])
+            if self.any_products:
+                part *= values.index_select(0, self.partners.at(t, parts))
             slope = part.new_zeros(edges, part.shape[1]).index_add_(0, self.edge[:parts], part)
-            slopes.append(slope if restoring is None else slope.mul_(restoring[self.targets[:edges], t]))
+            slopes.append(
+                slope if restoring is None else slope.mul_(restoring[t].index_select(0, self.targets[:edges]))
+            )
         return slopes
 
 
@@ -124,7 +130,11 @@ class StructuralMechanisms:
         self._read: Tensor | None = None
         model = surrogate.model
         edges = 2 * len(model.terms) + surrogate.variables
-        cells = edges * (steps + 4) + 32 * surrogate.variables * (steps + model.window)
+        cells = (
+            edges * (steps + 4)
+            + 40 * surrogate.variables * (steps + 1)
+            + 4 * surrogate.variables * model.window
+        )
         self.point_bytes = cells * dtype.itemsize
         in_cache = max(256, torch.get_num_threads() * CACHE_BYTES // (4 * edges * dtype.itemsize))
         self.best_points = in_cache if self.order.device.type == "cpu" else None

@@ -26,6 +26,8 @@ LEAST_DISTANCE = 0.25
 """In standard deviations: the shortest step that a slope is taken over."""
 WORKING_COPIES = 12
 """Tensors of one point's size that the integral holds at once."""
+PATH_COPIES = 8
+"""The ends and histories of one path take less memory than this many points."""
 MOST_POINTS = 1 << 16
 """In one call of the model. More are no quicker."""
 
@@ -87,22 +89,19 @@ class Explainer:
             middles = (np.arange(self.steps) + 0.5) / self.steps, np.full(self.steps, 1 / self.steps)
             nodes, weights = quadrature(self.steps) if self.by_gradients else middles
             positions = np.broadcast_to(nodes, (len(block) * each, len(nodes)))
-        stride = max(1, self.points // self.steps)
-        for first in range(0, len(positions), stride):
-            paths = np.arange(first, min(first + stride, len(positions)))
+        for paths in _pieces(np.arange(len(positions)), self.points // min(PATH_COPIES, self.steps)):
             baseline = (paths if task.settings.method == "ceg" else paths + block.start) % len(task.baselines)
             owners = torch.from_numpy(paths // each).to(self.device)
             start, end = self._tensor(task.baselines[baseline]), inputs[owners]
             earlier = self._inherited(start, end, baseline, block.start + paths // each)
-            for point in range(0, self.steps, self.points):
-                taken = range(self.steps)[point : point + self.points]
-                at, weight = self._tensor(positions[paths][:, taken]), self._tensor(weights[taken])
-                yield (
-                    owners,
-                    self._integral(Paths(start, end - start, at, weight), end, taken, earlier) / each,
-                )
+            for some in _pieces(np.arange(len(paths)), self.points // self.steps):
+                for taken in _pieces(np.arange(self.steps), self.points):
+                    at, weight = self._tensor(positions[paths[some]][:, taken]), self._tensor(weights[taken])
+                    part = Paths(start[some], end[some] - start[some], at, weight)
+                    own = None if earlier is None else earlier[some]
+                    yield owners[some], self._integral(part, end[some], taken, own) / each
 
-    def _integral(self, paths: Paths, end: Tensor, taken: range, earlier: Tensor | None) -> Tensor:
+    def _integral(self, paths: Paths, end: Tensor, taken: np.ndarray, earlier: Tensor | None) -> Tensor:
         slopes: Slopes
         if self.by_gradients:
             slopes = Gradients(self._outputs, paths, self.dtype, self.scale)
@@ -203,3 +202,7 @@ class Explainer:
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(np.array(array, np.float64, order="C")).to(self.device)
+
+
+def _pieces(index: np.ndarray, most: int) -> list[np.ndarray]:
+    return np.array_split(index, -(-len(index) // max(most, 1)))
