@@ -90,11 +90,8 @@ class _Graph:
         bounds = [0, *rank[lag == 0].unique_consecutive(return_counts=True)[1].cumsum(0).tolist()]
         self.levels, self.lagged = [slice(*ends) for ends in pairwise(bounds)], bounds[-1]
         ranked = terms.where(model.basis.ranked[terms.targets])
-        self.ranked = (
-            ranked.targets,
-            *map(self.table.rows, (ranked.first, ranked.second)),
-            ranked.coefficients,
-        )
+        rows = self.table.rows
+        self.ranked = ranked.targets, rows(ranked.first), rows(ranked.second), ranked.coefficients
 
     def slopes(self, z: Tensor) -> list[Tensor]:
         """[time][edge, point], at `z` [variable, time, point]."""
