@@ -5,6 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from scdm_dist.data.disk.lazy import Matrix
+
 
 def row_positions(bounds: np.ndarray) -> np.ndarray:
     """For each row, how many rows of its sequence come before it."""
@@ -15,7 +17,7 @@ def row_positions(bounds: np.ndarray) -> np.ndarray:
 class Dataset:
     """Cleaned, standardised series on a regular time grid, with sequences stacked along the rows."""
 
-    values: np.ndarray
+    values: Matrix
     """float32 [row, variable]. NaN where missing; a constant or duplicate column is all zeros."""
     bounds: np.ndarray
     """int64 [sequence + 1]. Sequence s is rows bounds[s]:bounds[s + 1], and no window leaves it."""

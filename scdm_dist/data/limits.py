@@ -8,6 +8,7 @@ import psutil
 
 from scdm_dist.config import Config
 from scdm_dist.data.dataset import Dataset
+from scdm_dist.data.disk.lazy import Matrix
 from scdm_dist.data.series import Series
 from scdm_dist.data.wording import count, listing
 from scdm_dist.errors import InputError
@@ -66,7 +67,7 @@ def check_windows(bounds: np.ndarray, variables: int, lag: int | None, resample:
         )
 
 
-def _on_its_side(values: np.ndarray) -> bool:
+def _on_its_side(values: Matrix) -> bool:
     """Whether each column resembles the next, while a row says nothing of the next."""
     corner = np.nan_to_num(values[:200, :2000].astype(np.float64), posinf=0, neginf=0)
     corner -= corner.mean(axis=1, keepdims=True)

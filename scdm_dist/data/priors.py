@@ -55,7 +55,7 @@ def _coordinates_file(path: str | os.PathLike[str]) -> pd.DataFrame:
     with blaming(location.name):
         if location.is_folder or location.suffix in (*PARQUET, *HDF5, *NUMPY):
             content = open_content(location, DataSettings())[0]
-            return content if isinstance(content, pd.DataFrame) else content.to_frame()
+            return content.to_frame() if isinstance(content, Series) else content
         table = SideTable(location)
         header = table.find_row(_axes) or 0
         names = [name or f"column {i + 1}" for i, name in enumerate(table.row(header))]

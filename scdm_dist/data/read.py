@@ -10,9 +10,12 @@ import pandas as pd
 from pydantic import ValidationError
 
 from scdm_dist.config.data import DataSettings
+from scdm_dist.data.disk.lazy import take
+from scdm_dist.data.disk.scratch import Scratch
 from scdm_dist.data.formats import locations, others
 from scdm_dist.data.formats.containers import from_arrays, read_numpy, read_parquet, read_parquet_parts
 from scdm_dist.data.formats.delimited import read_delimited
+from scdm_dist.data.formats.large import open_large
 from scdm_dist.data.formats.locations import (
     HDF5,
     NUMPY,
@@ -26,6 +29,7 @@ from scdm_dist.data.formats.locations import (
 from scdm_dist.data.layout.covariates import beside
 from scdm_dist.data.layout.subset import subset
 from scdm_dist.data.layout.table import from_frame
+from scdm_dist.data.layout.wide import WideTable
 from scdm_dist.data.names import spelled_as
 from scdm_dist.data.series import Series, join
 from scdm_dist.data.wording import listing
@@ -48,10 +52,12 @@ _UNREAD = {
 }
 
 
-def read(data: Any, settings: DataSettings | None = None, **keywords: Any) -> Series:
+def read(
+    data: Any, settings: DataSettings | None = None, *, scratch: Scratch | None = None, **keywords: Any
+) -> Series:
     """Read a path, URL, DataFrame or array. A list of them, a folder or a pattern gives several sequences.
 
-    Keywords are the fields of `DataSettings`.
+    Keywords are the fields of `DataSettings`. With `scratch`, values that it has no room for stay on disk.
     """
     if settings is None or keywords:
         given = {name: getattr(settings, name) for name in DataSettings.model_fields} if settings else {}
@@ -59,7 +65,7 @@ def read(data: Any, settings: DataSettings | None = None, **keywords: Any) -> Se
             settings = DataSettings(**given | keywords)
         except ValidationError as error:
             raise InputError(str(error)) from error
-    series = _read(data, settings)
+    series = _read(data, settings, scratch)
     unknown = [name for name in spelled_as(settings.ignore, series.ignored) if name not in series.ignored]
     if unknown and not isinstance(data, Series):
         raise InputError(f"ignore names {listing(unknown)}, but the variables are {listing(series.names)}.")
@@ -69,18 +75,20 @@ def read(data: Any, settings: DataSettings | None = None, **keywords: Any) -> Se
         series = subset(series, settings.coordinates, settings.keep)
     if (most := settings.first_variables or len(series.names)) < len(series.names):
         note = f"Kept the first {most:,} of {len(series.names):,} variables, as asked."
-        series = replace(series, names=series.names[:most], values=series.values[:, :most]).noting(note)
+        series = replace(
+            series, names=series.names[:most], values=take(series.values, columns=slice(most))
+        ).noting(note)
     return _with_covariates(series, data, settings) if settings.covariate_files else series
 
 
-def _read(data: Any, settings: DataSettings) -> Series:
+def _read(data: Any, settings: DataSettings, scratch: Scratch | None) -> Series:
     if isinstance(data, str | os.PathLike):
-        return join([_read_location(location, settings) for location in locate(data)])
+        return join([_read_location(location, settings, scratch) for location in locate(data)])
     if isinstance(data, list | tuple):
         if not data:
             raise InputError("The list of data is empty. Give at least one file, table or array.")
         if isinstance(data[0], str | os.PathLike | Series) or _is_table(data[0]):
-            return join([_read(part, settings) for part in data])
+            return join([_read(part, settings, scratch) for part in data])
     if isinstance(data, Series):
         return data.without(settings.ignore)
     return _as_series(_in_memory(data, settings), settings)
@@ -114,16 +122,17 @@ def _is_table(part: Any) -> bool:
     return len(getattr(part, "shape", ())) >= 2
 
 
-def _read_location(location: Location, settings: DataSettings) -> Series:
+def _read_location(location: Location, settings: DataSettings, scratch: Scratch | None = None) -> Series:
     if location.is_folder:
         files = location.files()
         if not files:
             raise InputError(f"The folder {location.path} holds no CSV, Parquet or other data file.")
         if not all(file.suffix in PARQUET for file in files) or not _parts_of_one_table(files, location):
-            return join([_read_location(file, settings) for file in files])
+            return join([_read_location(file, settings, scratch) for file in files])
     with blaming(location.name):
-        content, notes = open_content(location, settings)
-        return _as_series(content, settings).noting(*notes)
+        content, notes = open_content(location, settings, scratch)
+        series = _as_series(content, settings).noting(*notes)
+    return replace(series, values=scratch.keep(series.values)) if scratch else series
 
 
 def _parts_of_one_table(files: list[Location], folder: Location) -> bool:
@@ -134,8 +143,12 @@ def _parts_of_one_table(files: list[Location], folder: Location) -> bool:
     )
 
 
-def open_content(location: Location, settings: DataSettings) -> tuple[Series | pd.DataFrame, list[str]]:
+def open_content(
+    location: Location, settings: DataSettings, scratch: Scratch | None = None
+) -> tuple[Series | pd.DataFrame | WideTable, list[str]]:
     """What a file holds, with no column given a role yet, and notes on what was skipped."""
+    if scratch and (large := open_large(location, settings, scratch)):
+        return large, []
     if location.is_folder:
         return read_parquet_parts(location), []
     if location.suffix in PARQUET:
@@ -145,17 +158,19 @@ def open_content(location: Location, settings: DataSettings) -> tuple[Series | p
     if location.suffix in HDF5:
         from scdm_dist.data.formats.hdf5 import read_hdf5
 
-        return read_hdf5(location, settings.key)
+        return read_hdf5(location, settings, scratch)
     if location.suffix in _UNREAD:
         raise InputError(f"{location.suffix} files are not read. {_UNREAD[location.suffix]}")
     return _READERS.get(location.suffix, read_delimited)(location, settings)
 
 
-def _as_series(content: Series | pd.DataFrame, settings: DataSettings) -> Series:
-    if isinstance(content, pd.DataFrame):
+def _as_series(content: Series | pd.DataFrame | WideTable, settings: DataSettings) -> Series:
+    if not isinstance(content, Series):
         content = from_frame(content, settings)
     elif settings.transpose:
-        turned = content.values.reshape(len(content.bounds) - 1, -1, len(content.names)).swapaxes(1, 2)
+        turned = (
+            np.asarray(content.values).reshape(len(content.bounds) - 1, -1, len(content.names)).swapaxes(1, 2)
+        )
         content = Series.of(turned).noting(*content.notes)
     return content.without(settings.ignore)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
+from scdm_dist.data.disk.lazy import LazyArray, Matrix, View, concatenate
 from scdm_dist.data.names import spelled_as
 from scdm_dist.data.units import conversion
 from scdm_dist.data.wording import listing
@@ -16,8 +17,11 @@ from scdm_dist.errors import InputError
 @dataclass(frozen=True, eq=False)
 class Series:
     names: tuple[str, ...]
-    values: np.ndarray
-    """float [row, variable], NaN where missing. May be the caller's own array, so it is never written to."""
+    values: Matrix
+    """float [row, variable], NaN where missing. May be the caller's own array, so it is never written to.
+
+    It is lazy only where `read` was given a `Scratch`.
+    """
     bounds: np.ndarray
     """int64 [sequence + 1]. Sequence s is rows bounds[s]:bounds[s + 1]."""
     times: pd.Index | None = None
@@ -72,22 +76,25 @@ class Series:
         factors = {name: conversion(own[name], units[name]) for name in own if name in units}
         if clash := [f"{name} ({own[name]}, {units[name]})" for name in factors if factors[name] is None]:
             raise InputError(f"Units differ between tables: {listing(clash)}. Convert one of them.")
-        values = (
-            self.values * [factors.get(name, 1) for name in spelling.values()] if factors else self.values
-        )
+        values = self.values
+        if factors:
+            scale = np.array([factors.get(name, 1) for name in spelling.values()], np.float64)
+            values = View(values, factors=scale) if isinstance(values, LazyArray) else values * scale
         levels = None if self.levels is None else self.levels.rename(index=spelling)
         return replace(
             self, names=tuple(spelling.values()), values=values, levels=levels, units=own | {**units}
         )
 
     def to_frame(self) -> pd.DataFrame:
-        return pd.DataFrame(self.values, index=self.times, columns=list(self.names))
+        return pd.DataFrame(np.asarray(self.values), index=self.times, columns=list(self.names))
 
-    def select(self, names: Sequence[str]) -> np.ndarray:
+    def select(self, names: Sequence[str]) -> Matrix:
         """Values [row, name], all NaN for a name that is not here."""
         if tuple(names) == self.names:
             return self.values
         columns = pd.Index(self.names).get_indexer(spelled_as(names, self.names))
+        if isinstance(self.values, LazyArray):
+            return View(self.values, columns=columns)
         values = self.values[:, columns]
         values[:, columns < 0] = np.nan
         return values
@@ -132,7 +139,7 @@ def join(parts: Sequence[Series]) -> Series:
     subjects = [subject for part in parts for subject in part.subjects or ()]
     return Series(
         names,
-        np.concatenate([part.select(names) for part in parts]),
+        concatenate([part.select(names) for part in parts]),
         np.concatenate([[0], np.cumsum(lengths)]),
         _join_times(parts),
         tuple(subjects) if len(subjects) == len(lengths) else None,

@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 import scdm_dist as sd
-from scdm_dist.data.preparation import fit as preparing
 from tests.data.systems import (
     autoregressions,
     chain,
@@ -210,7 +209,7 @@ def test_each_treatment_can_be_switched_off(switch, words):
 def test_blocks_of_columns_give_the_same_dataset(monkeypatch):
     values = autoregressions(0.5) + np.tile(wave() + ramps(), 6)
     whole = prepared(values)[0].values
-    monkeypatch.setattr(preparing, "_BLOCK_CELLS", 1)
+    monkeypatch.setattr("scdm_dist.data.preparation.blocks._BLOCK_VALUES", 1)
     np.testing.assert_allclose(prepared(values)[0].values, whole, atol=1e-3)
 
 

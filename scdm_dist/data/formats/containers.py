@@ -58,19 +58,41 @@ def _text(value: Any) -> str:
 
 
 def read_parquet_parts(folder: Location) -> pd.DataFrame:
-    """One table from its parts. A folder like sensor=7 adds a column, unless it repeats the date."""
+    return parquet_parts(folder)[0].to_table().to_pandas(self_destruct=True, date_as_object=False)
+
+
+def parquet_parts(folder: Location) -> tuple[Any, list[list[int]]]:
+    """One Arrow dataset, and the lengths of each part's row groups.
+
+    A folder like sensor=7 adds a column, unless it repeats the date.
+    """
     import pyarrow.dataset as ds
 
-    paths = [file.path for file in folder.files()]
+    files, stored, groups = folder.files(), None, []
+    for file in files:  # one at a time, as the footers of wide parts are large
+        schema, lengths = parquet_footer(file)
+        stored = (
+            schema if stored is None else pa.unify_schemas([stored, schema], promote_options="permissive")
+        )
+        groups.append(lengths)
+    assert stored is not None
+    paths = [file.path for file in files]
     parts = ds.dataset(paths, filesystem=folder.system, partitioning="hive", partition_base_dir=folder.path)
-    stored = pa.unify_schemas(
-        [part.physical_schema for part in parts.get_fragments()], promote_options="permissive"
-    )
     dated = any(pa.types.is_timestamp(field.type) or "time" in field.name.lower() for field in stored)
+    names = set(stored.names)
     for field in parts.schema:
-        if field.name not in stored.names and not (dated and field.name.lower() in _DATE_PARTS):
+        if field.name not in names and not (dated and field.name.lower() in _DATE_PARTS):
             stored = stored.append(field)
-    return parts.replace_schema(stored).to_table().to_pandas(self_destruct=True, date_as_object=False)
+    return parts.replace_schema(stored), groups
+
+
+def parquet_footer(location: Location) -> tuple[pa.Schema, list[int]]:
+    """The schema, and the length of each row group."""
+    import pyarrow.parquet as pq
+
+    with location.system.open_input_file(location.path) as source:
+        file = pq.ParquetFile(source)
+    return file.schema_arrow, [file.metadata.row_group(each).num_rows for each in range(file.num_row_groups)]
 
 
 def read_parquet(location: Location) -> pd.DataFrame:

@@ -9,8 +9,12 @@ import h5py
 import numpy as np
 import pandas as pd
 
+from scdm_dist.config.data import DataSettings
+from scdm_dist.data.disk.lazy import View
+from scdm_dist.data.disk.scratch import Scratch
 from scdm_dist.data.formats.containers import from_arrays
 from scdm_dist.data.formats.locations import Location
+from scdm_dist.data.layout.wide import WideTable, plain_numbers
 from scdm_dist.data.series import Series
 from scdm_dist.data.wording import listing
 from scdm_dist.errors import InputError
@@ -18,9 +22,11 @@ from scdm_dist.errors import InputError
 _PICKLED_NONE = "N."
 
 
-def read_hdf5(location: Location, key: str | None) -> tuple[Series | pd.DataFrame, list[str]]:
+def read_hdf5(
+    location: Location, settings: DataSettings, scratch: Scratch | None = None
+) -> tuple[Series | pd.DataFrame | WideTable, list[str]]:
     """A pandas frame or plain arrays, and notes on what was left out."""
-    notes: list[str] = []
+    key, notes = settings.key, list[str]()
     with location.seekable() as source, h5py.File(source, "r") as file:
         nodes: dict[str, Any] = {}
         file.visititems(nodes.__setitem__)  # follows no link to another file
@@ -38,6 +44,8 @@ def read_hdf5(location: Location, key: str | None) -> tuple[Series | pd.DataFram
             for name, array in arrays.items()
             if name.startswith(f"{key}/")
         }
+        if scratch and (large := _large_frame(parts, settings, scratch)):
+            return large, notes
         frame = _table_frame(parts["table"], nodes[key]) if "table" in parts else _fixed_frame(parts, notes)
         return frame, notes
 
@@ -103,6 +111,21 @@ def _fixed_frame(parts: dict[str, Any], notes: list[str]) -> pd.DataFrame:
     if len(blocks) > 1:
         frame = frame[[name for name in _axis(parts, "axis0") if name in frame.columns]]
     return frame.set_axis(_axis(parts, "axis1"))
+
+
+def _large_frame(parts: dict[str, Any], settings: DataSettings, scratch: Scratch) -> WideTable | None:
+    """A fixed frame of nothing but floats, if it does not fit in memory."""
+    node = parts.get("block0_values")
+    if node is None or "block1_values" in parts or node.dtype not in (np.float32, np.float64):
+        return None
+    if scratch.fits(node.nbytes):
+        return None
+    empty = pd.DataFrame(node[:0], columns=_axis(parts, "block0_items"))
+    if not (stored := plain_numbers(empty, settings)).any():
+        return None
+    values = scratch.copied(node.__getitem__, node.shape, node.dtype)
+    frame = pd.DataFrame(values[:, ~stored], _axis(parts, "axis1"), copy=False)
+    return WideTable(empty.columns, stored, frame, View(values, columns=stored))
 
 
 def _table_frame(table: Any, group: Any) -> pd.DataFrame:

@@ -8,7 +8,7 @@ import pandas as pd
 from scdm_dist.config.data import DataSettings
 from scdm_dist.data.layout.numerals import to_numbers
 from scdm_dist.data.layout.quantities import Quantities, to_quantities
-from scdm_dist.data.layout.roles import find_keys, is_label_name, is_value_name, text_columns
+from scdm_dist.data.layout.roles import NARROW_TABLE, find_keys, is_label_name, is_value_name, text_columns
 from scdm_dist.data.names import SEPARATOR
 from scdm_dist.data.timeline.stamps import holds_dates
 from scdm_dist.data.wording import listing
@@ -90,4 +90,4 @@ def _replaced(
 def _labels_variables(column: pd.Series, width: int) -> bool:
     """IDs come round equally often in a long table, which a measurement named "signal" does not."""
     counts = column.value_counts()
-    return width <= 8 and len(counts) > 0 and counts.median() >= max(2, counts.max() / 2)
+    return width <= NARROW_TABLE and len(counts) > 0 and counts.median() >= max(2, counts.max() / 2)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from scdm_dist.data.disk.lazy import concatenate
 from scdm_dist.data.series import Series
 from scdm_dist.data.wording import count, listing
 from scdm_dist.errors import InputError
@@ -37,6 +38,6 @@ def beside(series: Series, files: Sequence[tuple[str, Series]], names: Sequence[
                 "the files in the same order, and keep a removed time step as a row of missing values."
             )
         columns.append(table.select(names) if table.named else table.values)
-    values = np.hstack([series.values, np.concatenate(columns)])
+    values = concatenate([series.values, concatenate(columns)], 1)
     note = f"Read covariates from {count(len(files), 'file')}, matched in order and row by row."
     return replace(series, names=(*series.names, *names), values=values).noting(note)

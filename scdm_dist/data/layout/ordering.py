@@ -5,16 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from scdm_dist.data.disk.lazy import Matrix, concatenate, take
 from scdm_dist.data.limits import check_memory
 from scdm_dist.data.timeline.clock import as_numbers, lattice_phase, usual_step
 from scdm_dist.data.wording import count, duration
 from scdm_dist.errors import InputError
 
-Rows = tuple[np.ndarray, np.ndarray, pd.Index | None]
+Rows = tuple[Matrix, np.ndarray, pd.Index | None]
 """Values [row, variable], each row's sequence, and its time."""
 
 
-def restarts(times: pd.Index, values: np.ndarray, notes: list[str]) -> np.ndarray:
+def restarts(times: pd.Index, values: Matrix, notes: list[str]) -> np.ndarray:
     """Each row's sequence, in a table whose time starts again for each one."""
     instants = as_numbers(times)
     moves = np.diff(instants)
@@ -44,29 +45,28 @@ def steps_in(row_labels: pd.Index) -> pd.Index | None:
 
 
 def in_time_order(
-    values: np.ndarray, sequence: np.ndarray, times: pd.Index | None, names: Sequence[str], notes: list[str]
+    values: Matrix, sequence: np.ndarray, times: pd.Index | None, names: Sequence[str], notes: list[str]
 ) -> Rows:
     instants = np.arange(len(values)) if times is None else as_numbers(times)
     order = np.lexsort((instants, sequence))
     if (np.diff(order) != 1).any():
         if ((np.diff(order) < 0) & (np.diff(sequence[order]) == 0)).any():
             notes.append("Sorted the rows by time.")
-        values, sequence, instants = values[order], sequence[order], instants[order]
+        values, sequence, instants = take(values, order), sequence[order], instants[order]
         times = None if times is None else times[order]
     fresh = np.append(True, (np.diff(instants) != 0) | (np.diff(sequence) != 0))
     if times is None or fresh.all():
         return values, sequence, times
-    merged, into = values[fresh], np.cumsum(fresh)[~fresh] - 1
-    np.fmax.at(merged, into, values[~fresh])
-    for rows, kept in ((np.flatnonzero(~fresh), into), (np.flatnonzero(fresh)[into], into)):
-        clashes = np.argwhere(values[rows] < merged[kept])
-        if len(clashes):
-            row, column = clashes[0]
-            raise _clash(
-                names[column], times[rows[row]], values[rows[row], column], merged[kept[row], column]
-            )
-    notes.append(f"Merged {count(len(into), 'repeated row')}.")
-    return merged, sequence[fresh], times[fresh]
+    repeated = np.flatnonzero(~fresh | np.append(~fresh[1:], False))
+    cells, into = values[repeated], np.cumsum(fresh[repeated]) - 1
+    merged = np.fmax.reduceat(cells, np.flatnonzero(fresh[repeated]))
+    if len(clashes := np.argwhere(cells < merged[into])):
+        row, column = clashes[0]
+        raise _clash(names[column], times[repeated[row]], cells[row, column], merged[into[row], column])
+    notes.append(f"Merged {count(np.count_nonzero(~fresh), 'repeated row')}.")
+    rows = np.arange(len(values))
+    rows[repeated] = len(values) + into
+    return take(concatenate([values, merged]), rows[fresh]), sequence[fresh], times[fresh]
 
 
 def pivot(

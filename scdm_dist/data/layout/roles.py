@@ -14,6 +14,8 @@ from scdm_dist.data.timeline.stamps import as_date_part, holds_dates, holds_time
 from scdm_dist.data.wording import listing
 from scdm_dist.errors import InputError
 
+NARROW_TABLE = 8
+"""A long table has at most about this many columns."""
 _TIME = re.compile(
     r"(unix|epoch|utc|local)?(date|time|datetime|timestamp|ts|ds|epoch|unix)(s|ms|us|ns|sec|utc)?"
 )
@@ -29,6 +31,7 @@ _IDENTIFIER = re.compile(
     r"(person|respondent|individual|household|firm|country|animal|user|unit|case|p)?id|person|firm"
 )
 _PARTS = {"yr": "year", "qtr": "quarter", "doy": "dayofyear", "weekofyear": "week"}
+_CLOCK_PARTS = ("hour", "minute", "second")
 _VARIABLE = re.compile(
     r"(name|variable|var|metric|sensor|series|station|channel|signal|tag|unique)(id|name)?"
 )
@@ -58,6 +61,15 @@ def is_label_name(name: str) -> bool:
 
 def is_value_name(name: Hashable) -> bool:
     return bool(_VALUE.fullmatch(_word(name))) or _word(name) == "state"
+
+
+def has_key_name(name: Hashable) -> bool:
+    """Whether its name alone could make a column of numbers something other than a variable."""
+    patterns = (_TIME, _COUNTER, _WAVE, _SUBJECT, _IDENTIFIER, _VARIABLE, _VALUE)
+    word = _word(name)
+    return word in (*_PARTS, *_PARTS.values(), *_CLOCK_PARTS) or any(
+        each.fullmatch(word) for each in patterns
+    )
 
 
 def is_footer(cell: str) -> bool:
@@ -98,7 +110,7 @@ def _date_parts(frame: pd.DataFrame, settings: DataSettings) -> dict[Hashable, s
     """A year with its finer parts. Two parts alone must tell a sequence's rows apart."""
     columns = {_PARTS.get(_word(name), _word(name)): name for name in frame.columns}
     for chain in (("month", "day"), ("dayofyear",), ("week",), ("quarter",)):
-        finer = ("hour", "minute", "second") if "day" in chain[-1] else ()
+        finer = _CLOCK_PARTS if "day" in chain[-1] else ()
         parts = list(takewhile(columns.__contains__, ("year", *chain, *finer)))
         if len(parts) < 2 or any(
             as_date_part(frame[columns[part]], part).isna().mean() > 0.5 for part in parts
@@ -147,7 +159,8 @@ def _counter(frame: pd.DataFrame, numeric: dict[str, Hashable], settings: DataSe
     if waves := _waves(frame, numeric, settings):
         return waves
     keyed = any(
-        _VALUE.fullmatch(_word(name)) or _SUBJECT.fullmatch(_word(name)) for name in frame.columns[:8]
+        _VALUE.fullmatch(_word(name)) or _SUBJECT.fullmatch(_word(name))
+        for name in frame.columns[:NARROW_TABLE]
     )
     for word in sorted(filter(_COUNTER.fullmatch, numeric), key=lambda word: word in ("", "id", "index")):
         column = frame[numeric[word]]

@@ -2,11 +2,13 @@
 
 import unicodedata
 from collections.abc import Hashable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from scdm_dist.config.data import DataSettings
+from scdm_dist.data.disk.lazy import Matrix, take
 from scdm_dist.data.formats.formulas import unguard
 from scdm_dist.data.layout.cells import units_by_name, with_numbers, with_quantities
 from scdm_dist.data.layout.ordering import in_time_order, pivot, restarts, steps_in
@@ -17,6 +19,7 @@ from scdm_dist.data.layout.roles import (
     is_footer,
     text_columns,
 )
+from scdm_dist.data.layout.wide import WideTable
 from scdm_dist.data.names import SEPARATOR, joined_levels, spelled_as
 from scdm_dist.data.series import Series, require_distinct
 from scdm_dist.data.timeline.stamps import holds_dates, joined, localise, parse_times
@@ -24,11 +27,18 @@ from scdm_dist.data.wording import count, listing
 from scdm_dist.errors import InputError
 
 
-def from_frame(frame: pd.DataFrame, settings: DataSettings) -> Series:
+def from_frame(table: pd.DataFrame | WideTable, settings: DataSettings) -> Series:
     notes: list[str] = []
+    frame = (
+        table.frame.set_axis(table.header[~table.stored], axis=1) if isinstance(table, WideTable) else table
+    )
     decimal = settings.decimal or frame.attrs.get("decimal")
-    frame, levels = _with_one_level(_upright(frame, settings.transpose))
-    named = frame.columns.dtype.kind != "i" or not frame.columns.equals(pd.RangeIndex(frame.shape[1]))
+    frame = _upright(frame, settings.transpose)
+    header = table.header if isinstance(table, WideTable) else frame.columns
+    levels = joined_levels(header) if isinstance(header, pd.MultiIndex) else None
+    if isinstance(frame.columns, pd.MultiIndex):
+        frame = frame.set_axis(list(joined_levels(frame.columns).index), axis=1)
+    named = header.dtype.kind != "i" or not header.equals(pd.RangeIndex(len(header)))
     frame, row_labels = _with_keys_as_columns(frame, notes)
     frame = _without_footer(frame, notes)
     unwanted = spelled_as(settings.ignore, frame.columns)
@@ -55,7 +65,10 @@ def from_frame(frame: pd.DataFrame, settings: DataSettings) -> Series:
     if keys.subject:
         notes.append(f"Each {' and '.join(map(str, keys.subject))} is a sequence of its own.")
     numbers = frame if len(keys.values) == frame.shape[1] else frame[keys.values]
-    values = _values(numbers)
+    values: Matrix = _values(numbers)
+    if isinstance(table, WideTable) and not (keys.variable and len(keys.values) == 1):
+        values, measures = table.beside(np.asarray(values), keys.values)
+        keys = replace(keys, values=measures)
 
     units = units_by_name(quantities, variable, names if keys.variable else None, keys.values)
     if units:
@@ -67,14 +80,14 @@ def from_frame(frame: pd.DataFrame, settings: DataSettings) -> Series:
     if not placed.all():
         if lost := np.count_nonzero(~np.isnan(values[~placed]).all(axis=1)):
             notes.append(f"Left out {count(lost, 'row')} without a usable time, subject or name.")
-        values, sequence, variable = values[placed], sequence[placed], variable[placed]
+        values, sequence, variable = take(values, placed), sequence[placed], variable[placed]
         times = None if times is None else times[placed]
     if keys.variable:
         notes.append(f"Read as a long table, with variables named by {listing(keys.variable)}.")
         levels = _long_levels(frame, keys)
         if len(keys.values) > 1:
             names = [f"{name}{SEPARATOR}{measure}" for name in names for measure in keys.values]
-        values, sequence, times = pivot(values, sequence, variable, times, names, notes)
+        values, sequence, times = pivot(np.asarray(values), sequence, variable, times, names, notes)
     else:
         names = [str(name) for name in keys.values] if named else [f"x{i}" for i in range(values.shape[1])]
         if times is not None and not keys.subject:
@@ -86,13 +99,6 @@ def from_frame(frame: pd.DataFrame, settings: DataSettings) -> Series:
     return Series(
         tuple(names), values, bounds, times, labels, tuple(notes), named, tuple(ignored), levels, units
     )
-
-
-def _with_one_level(frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame | None]:
-    if not isinstance(frame.columns, pd.MultiIndex):
-        return frame, None
-    levels = joined_levels(frame.columns)
-    return frame.set_axis(list(levels.index), axis=1), levels
 
 
 def _long_levels(frame: pd.DataFrame, keys: Keys) -> pd.DataFrame | None:

@@ -1,17 +1,19 @@
 """From series as read to the `Dataset` that discovery works on."""
 
 import hashlib
-import os
-from concurrent.futures import ThreadPoolExecutor
+import math
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from scdm_dist.config import Config
 from scdm_dist.data.dataset import Dataset, row_positions
+from scdm_dist.data.disk.lazy import crossed, sequences, take
+from scdm_dist.data.disk.scratch import Scratch
+from scdm_dist.data.disk.tiles import TiledArray
 from scdm_dist.data.limits import check_memory, check_shape, check_windows
+from scdm_dist.data.preparation.blocks import Mapper, Treatment, on_threads, raw_blocks
 from scdm_dist.data.preparation.columns import Columns
 from scdm_dist.data.preparation.loader import Loader
 from scdm_dist.data.preparation.new_data import fingerprint
@@ -26,14 +28,18 @@ from scdm_dist.data.treatments.codes import is_code
 from scdm_dist.data.treatments.copies import find_copies
 from scdm_dist.data.treatments.totals import find_totals, probe_rows
 
-_BLOCK_CELLS = 2**21
 
-
-def prepare(series: Series, config: Config, train_share: float = 1.0) -> tuple[Dataset, Preparation]:
+def prepare(
+    series: Series,
+    config: Config,
+    train_share: float = 1.0,
+    scratch: Scratch | None = None,
+    mapper: Mapper = on_threads,
+) -> tuple[Dataset, Preparation]:
     """Grid, clean and standardise. Everything is fitted on the first `train_share` of each sequence.
 
     `Loader` and `Remover` take the decisions that concern all columns, from a sample of them. Each block of
-    columns is then treated on its own.
+    columns is then treated on its own, by `mapper`. The dataset is on disk if `scratch` has no room for it.
     """
     check_shape(series, config)
     priors = Priors(series, config)
@@ -43,27 +49,21 @@ def prepare(series: Series, config: Config, train_share: float = 1.0) -> tuple[D
     grid = rows.grid
     length, variables = len(grid.ticks), len(series.names)
     check_windows(grid.bounds, variables, config.lag, config.resample)
-    check_memory(
-        series.values.nbytes + 4 * length * variables, f"Preparing {length:,} rows of {variables:,} variables"
-    )
+    if scratch is None:
+        job = f"Preparing {length:,} rows of {variables:,} variables"
+        check_memory(series.values.nbytes + 4 * length * variables, job)
 
     loader = Loader(series, rows, _training_rows(grid.bounds, train_share), config, priors.chosen)
-    remover = Remover(sample := loader.sample(), clock, grid, loader.train, config, loader.periods)
+    remover = Remover(sample := loader.sample(series), clock, grid, loader.train, config, loader.periods)
     loader.consult(sample)
-    values = np.empty((length, variables), np.float32)
-
-    def treat(columns: slice) -> tuple[Columns, Baseline, bytes]:
-        block, facts, digest = loader.load(columns)
-        baseline = remover.remove(block)
-        loader.finish(block, facts, values[:, columns])
-        return facts, baseline, digest
-
-    width = max(8, _BLOCK_CELLS // length)
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as threads:
-        facts, baselines, digests = zip(
-            *threads.map(treat, [slice(start, start + width) for start in range(0, variables, width)]),
-            strict=True,
-        )
+    del sample
+    values = (scratch or Scratch(math.inf)).empty(length, variables, np.float32)
+    blocks, found = raw_blocks(series.values, length), []
+    with threadpool_limits(1, "blas"):
+        for treated, block in zip(mapper(Treatment(loader, remover), blocks), blocks, strict=True):
+            values[:, block.columns] = treated.values
+            found.append(treated[1:])
+    facts, baselines, digests = zip(*found, strict=True)
     columns = Columns.side_by_side(facts)
     _spread_outage_rule(columns)
     columns.original[:] = np.arange(variables)
@@ -74,7 +74,7 @@ def prepare(series: Series, config: Config, train_share: float = 1.0) -> tuple[D
 
     given, bounds, order = rows.as_given()
     layout = ["\0".join(series.names).encode(), bounds.tobytes(), grid.ticks[given].tobytes()]
-    marks = [fingerprint(series.values[start:stop]) for start, stop in pairwise(series.bounds)]
+    marks = [fingerprint(each) for each in sequences(series.values, series.bounds)]
     preparation = Preparation(
         names=series.names,
         summary=[],
@@ -97,7 +97,7 @@ def prepare(series: Series, config: Config, train_share: float = 1.0) -> tuple[D
     periods = tuple(dict.fromkeys(float(cycle.period) for cycle in remover.timing.cycles))
     roles["demeaned"] = np.flatnonzero(preparation.baseline.levelled)
     summary = [describe_size(grid, clock, variables), *notes]
-    dataset = Dataset(values[given], bounds, periods=periods, sequence_order=order, **roles)
+    dataset = Dataset(take(values, given), bounds, periods=periods, sequence_order=order, **roles)
     return dataset, replace(preparation, summary=summary)
 
 
@@ -119,7 +119,7 @@ def _spread_outage_rule(columns: Columns) -> None:
 
 
 def _keep_one_of_each_copy(
-    values: np.ndarray, columns: Columns, names: tuple[str, ...], priors: Priors
+    values: np.ndarray | TiledArray, columns: Columns, names: tuple[str, ...], priors: Priors
 ) -> None:
     chosen, holes = set(priors.chosen), columns.unknown
 
@@ -134,7 +134,9 @@ def _totals(series: Series, rows: Rows, columns: Columns, priors: Priors) -> dic
     """From the values as recorded, since each column's own trend and cycle would break the relation."""
     live = np.flatnonzero(~(columns.constant | columns.copied))
     probed = np.arange(len(series.values))[rows.taken]
-    probe = series.values[np.ix_(probed[probe_rows(len(probed), len(live))], live)].astype(np.float64)
+    probe = crossed(series.values, probed[probe_rows(len(probed), len(live))], live).astype(
+        np.float64, order="C"
+    )
     probe[np.isinf(probe) | is_code(probe, columns.codes[live])] = np.nan
     found = find_totals(probe, [series.names[column] for column in live])
     causes = {*priors.covariates, *priors.edges["required"][:, 0]}

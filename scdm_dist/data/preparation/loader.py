@@ -1,18 +1,18 @@
 """A few columns at a time, from the series as read into a standardised `Block`, and on into the dataset."""
 
 import zlib
-from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
 from scdm_dist.config.data import DataSettings
+from scdm_dist.data.disk.lazy import pieces
 from scdm_dist.data.preparation.columns import Columns
 from scdm_dist.data.preparation.rows import Rows
 from scdm_dist.data.series import Series
 from scdm_dist.data.treatments.block import Block, ratio
 from scdm_dist.data.treatments.calendars import counter_period, may_count_time
-from scdm_dist.data.treatments.cells import PROBED_COLUMNS, sample_columns
+from scdm_dist.data.treatments.cells import probe_of, sample_columns
 from scdm_dist.data.treatments.codes import find_codes, is_code
 from scdm_dist.data.treatments.fills import find_stalled_rows, remove_fills
 from scdm_dist.data.treatments.outages import Witnesses, find_blank_rows, find_outages
@@ -30,40 +30,49 @@ class Loader:
         self, series: Series, rows: Rows, train: np.ndarray, settings: DataSettings, chosen: np.ndarray
     ) -> None:
         """A column that the user has `chosen` for a role is never taken for the time."""
-        self._series, self._rows, self._grid, self.train = series, rows, rows.grid, train
+        self._rows, self._grid, self.train = rows, rows.grid, train
         self._outages = settings.outages
-        self._witnesses: Callable[[], Witnesses] | None = None
+        self._witnesses: Witnesses | None = None
         if self._outages:
-            probe = self._readings(sample_columns(series.names, PROBED_COLUMNS))
-            self._blank_rows = find_blank_rows(probe)
-            self._stalled_rows = find_stalled_rows(self._grid.place(probe), self._grid.bounds)
+            probe = probe_of(series.names, len(self._grid.ticks), partial(self._readings, series))
+            self._blank_rows = find_blank_rows(probe, rows.bounds[-1])
+            self._stalled_rows = find_stalled_rows(lambda: map(self._grid.place, probe()), self._grid.bounds)
         self._calendar, periods = np.zeros(len(series.names), bool), set()
         opening = series.values[
             np.arange(len(series.values))[rows.taken][: min(rows.bounds[1], _OPENING_ROWS)]
         ]
         suspects = np.flatnonzero(may_count_time(opening, series.names) & settings.cycles)
         for column in np.setdiff1d(suspects, chosen):
-            values = self._grid.place(self._readings(np.array([column]))[:, 0])
+            values = self._grid.place(self._readings(series, np.array([column]))[:, 0])
             if period := counter_period(values, self._grid.bounds, series.names[column]):
                 self._calendar[column] = True
                 periods.add(period)
         self.periods = sorted(periods - {np.inf})
         """Of the columns that count time."""
 
-    def sample(self) -> Block:
+    def sample(self, series: Series) -> Block:
         """Columns that stand for the system."""
-        columns = sample_columns(self._series.names, max(16, _SAMPLE_CELLS // len(self._grid.ticks)))
-        return self.load(columns if self._calendar[columns].all() else columns[~self._calendar[columns]])[0]
+        rows = len(self._grid.ticks)
+        columns = sample_columns(series.names, max(16, _SAMPLE_CELLS // rows))
+        columns = columns if self._calendar[columns].all() else columns[~self._calendar[columns]]
+        values, weights = np.empty((2, rows, len(columns)), np.float32)
+        sample = Block(values, weights, np.empty(len(columns), bool))
+        for piece in pieces(len(columns), 2 * rows):
+            part = self.load(series.values[:, columns[piece]], columns[piece])[0]
+            values[:, piece], weights[:, piece], sample.stepwise[piece] = (
+                part.values,
+                part.weights,
+                part.stepwise,
+            )
+        return sample
 
     def consult(self, sample: Block) -> None:
-        """From now on, zeros stay where they move `sample`, which is without its baseline."""
-        self._witnesses = cache(
-            partial(Witnesses, sample, len(self._series.names))
-        )  # most data has no outage
+        """From now on, zeros stay where they move `sample`, which is without its baseline and is used up."""
+        self._witnesses = Witnesses(sample, len(self._calendar)) if self._outages else None
 
-    def load(self, columns: slice | np.ndarray) -> tuple[Block, Columns, bytes]:
-        """The columns on the grid and standardised, what was found in them, and a checksum."""
-        values = np.array(self._series.values[:, columns], order="C")
+    def load(self, values: np.ndarray, columns: slice | np.ndarray) -> tuple[Block, Columns, bytes]:
+        """These columns on the grid and standardised, what was found in them, and a checksum."""
+        values = np.array(values, order="C")
         digest = zlib.crc32(values.data).to_bytes(4)
         values = values[self._rows.taken].astype(np.float64, copy=False)
         facts = Columns.blank(values.shape[1])
@@ -92,8 +101,12 @@ class Loader:
         )
         return Block(standardised, weights, stepwise), facts, digest
 
-    def finish(self, block: Block, facts: Columns, dataset: np.ndarray) -> None:
-        """Standardise what the treatments left of a block, into its columns of the dataset."""
+    def finish(
+        self,
+        block: Block,
+        facts: Columns,
+    ) -> np.ndarray:
+        """What the treatments left of a block, standardised: its columns of the dataset."""
         known = self._trained(block.weights).sum(axis=0, dtype=np.float64)
         mean = ratio(self._trained(block.values).sum(axis=0, dtype=np.float64), known)
         block.subtract(block.weights * mean.astype(np.float32))
@@ -103,8 +116,9 @@ class Loader:
         facts.mean_left[:], facts.spread_left[:] = mean, np.where(facts.constant, 1, left)
         block.weights *= facts.spread_left.astype(np.float32)
         with np.errstate(invalid="ignore"):
-            np.divide(block.values, block.weights, out=dataset)  # 0 / 0 puts the NaNs back
-        dataset[:, facts.constant] = 0
+            block.values /= block.weights  # 0 / 0 puts the NaNs back
+        block.values[:, facts.constant] = 0
+        return block.values
 
     def _observed(self, values: np.ndarray, facts: Columns) -> np.ndarray:
         """On the grid, with NaN for all that is no observation. Each kind is counted in `facts`."""
@@ -135,13 +149,13 @@ class Loader:
             facts.codes[:], facts.coded[:] = codes, coded.sum(axis=0)
             np.copyto(values, np.nan, where=coded)
 
-    def _readings(self, columns: np.ndarray) -> np.ndarray:
-        values = self._series.values[:, columns][self._rows.taken].astype(np.float64)
+    def _readings(self, series: Series, columns: np.ndarray) -> np.ndarray:
+        values = series.values[:, columns][self._rows.taken].astype(np.float64, order="C")
         self._remove_codes(values, Columns.blank(len(columns)))
         return values
 
     def _is_real(self, zero: np.ndarray) -> bool:
-        return self._witnesses is not None and self._witnesses().respond(self._grid.place(zero * 1.0) > 0.5)
+        return self._witnesses is not None and self._witnesses.respond(self._grid.place(zero * 1.0) > 0.5)
 
     def _trained(self, values: np.ndarray) -> np.ndarray:
         return values if len(self.train) == len(values) else values[self.train]

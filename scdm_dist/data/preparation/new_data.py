@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from scdm_dist.data.disk.lazy import Matrix
 from scdm_dist.data.preparation.aligned import Aligned
 from scdm_dist.data.preparation.columns import Columns
 from scdm_dist.data.series import Series
 from scdm_dist.data.timeline.clock import Calendar, choose_clock
 from scdm_dist.data.timeline.grid import Grid, make_grid
-from scdm_dist.data.treatments.cells import PROBED_COLUMNS, sample_columns
+from scdm_dist.data.treatments.cells import probe_of
 from scdm_dist.data.treatments.codes import is_code
 from scdm_dist.data.treatments.expected import NewSequence, expected, gain_so_far
 from scdm_dist.data.treatments.fills import find_stalled_rows, remove_fills
@@ -34,7 +35,7 @@ def align(fitted: Preparation, series: Series, as_recorded: bool) -> Aligned:
     columns = fitted.columns
 
     def readings() -> np.ndarray:
-        raw = series.values.astype(np.float64)
+        raw = np.array(series.values, np.float64)
         raw[np.isinf(raw) | is_code(raw, columns.codes)] = np.nan
         return raw
 
@@ -71,12 +72,16 @@ def _observed(raw: np.ndarray, series: Series, grid: Grid, columns: Columns) -> 
     """On the grid. Only a column with outages or fills in training, or whose peers had, has them now."""
     raw[(raw == 0) & columns.zero_is_missing] = np.nan
     if (mixed := (columns.outages > 0) & ~columns.zero_is_missing).any():
-        blank_rows = find_blank_rows(series.values[:, sample_columns(series.names, PROBED_COLUMNS)])
+        blank_rows = find_blank_rows(
+            probe_of(series.names, len(raw), lambda some: series.values[:, some]), len(raw)
+        )
         if found := find_outages(raw[:, mixed], series.bounds, blank_rows):
             raw[:, mixed] = np.where(found.cells, np.nan, raw[:, mixed])
     values = grid.place(raw)
     if len(filled := np.flatnonzero(columns.fills.sum(axis=1))):
-        stalled = find_stalled_rows(values[:, sample_columns(series.names, PROBED_COLUMNS)], grid.bounds)
+        stalled = find_stalled_rows(
+            probe_of(series.names, len(values), lambda some: values[:, some]), grid.bounds
+        )
         some = values[:, filled]
         remove_fills(some, grid.bounds, stalled, columns.fills_of(filled))
         values[:, filled] = some
@@ -146,7 +151,7 @@ def _expected(
     return offset, gain
 
 
-def fingerprint(values: np.ndarray) -> str:
+def fingerprint(values: Matrix) -> str:
     """Of a sequence's first rows. Many sequences may start with a blank stretch, so that is passed over."""
     openings = (np.nan_to_num(values[start : start + 8]) for start in range(0, len(values), 8))
     opening = next((rows for rows in openings if rows.any()), np.zeros_like(values[:8]))

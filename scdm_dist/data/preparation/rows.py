@@ -2,11 +2,11 @@
 
 import zlib
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
+from scdm_dist.data.disk.lazy import Matrix, pieces, sequences
 from scdm_dist.data.series import Series
 from scdm_dist.data.timeline.clock import Clock, as_numbers
 from scdm_dist.data.timeline.grid import Grid, make_grid
@@ -58,12 +58,16 @@ def _canonical_order(series: Series) -> np.ndarray:
     if len(series.bounds) == 2:
         return np.zeros(1, np.int64)
     columns = sample_columns(series.names, PROBED_COLUMNS)
-    contents = [
-        zlib.crc32(np.nan_to_num(series.values[start:stop, columns]).tobytes())
-        for start, stop in pairwise(series.bounds)
-    ]
+    contents = [_checksum(values) for values in sequences(series.values, series.bounds, columns)]
     starts = np.zeros(len(contents)) if series.times is None else as_numbers(series.times)[series.bounds[:-1]]
     return np.lexsort((np.array(contents), starts))
+
+
+def _checksum(values: Matrix) -> int:
+    checksum = 0
+    for rows in pieces(*values.shape):
+        checksum = zlib.crc32(np.nan_to_num(values[rows]).tobytes(), checksum)
+    return checksum
 
 
 def _without_blanks(series: Series, taken: np.ndarray, bounds: np.ndarray) -> np.ndarray:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from scdm_dist.data.disk.lazy import pieces
+
 
 @dataclass(eq=False)
 class Block:
@@ -24,8 +26,12 @@ class Block:
     def take(self, rows: np.ndarray | slice) -> "Block":
         return Block(self.values[rows], self.weights[rows], self.stepwise)
 
-    def columns(self, chosen: np.ndarray) -> "Block":
+    def columns(self, chosen: np.ndarray | slice) -> "Block":
         return Block(self.values[:, chosen], self.weights[:, chosen], self.stepwise[chosen])
+
+    def parts(self) -> list[tuple[slice, "Block"]]:
+        """Views of a few columns each, for work that would copy a long block several times."""
+        return [(piece, self.columns(piece)) for piece in pieces(len(self.stepwise), len(self.values))]
 
 
 class Groups:

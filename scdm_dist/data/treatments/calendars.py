@@ -19,6 +19,7 @@ _CLEAR_GAIN = 40
 """In long-run variances of the noise: how much squared error another calendar must save."""
 _MOST_CALENDARS = 4
 _MOST_SEARCHED_COLUMNS = 32
+_MOST_SEARCHED_ROWS = 2**17
 _MOST_BINS = 96
 _CALENDAR_NAME = re.compile(
     r"(year|yr|quarter|qtr|month|week|day|hour|minute)(of(year|month|week|day)|no|num|number)?|weekday|dow|doy"
@@ -34,27 +35,34 @@ class Calendars:
             return
         self._train, self._period = train, DAY / clock.step
         self._bins = min(round(self._period * clock.splits), _MOST_BINS)
-        self._days = [self._times_of_day(grid.position(clock, self.found[0]))]
-        strength = _explained(sample, self._days[0]) / self._noise(sample)
+        self._days = [self._times_of_day(wall := grid.position(clock, self.found[0]), train)]
+        noise = self._noise(sample)
+        strength = _explained(sample, self._days[0]) / noise
         strongest = np.argsort(-strength)[:_MOST_SEARCHED_COLUMNS]
         if strength.max() < 2 * _CLEAR_GAIN:
             return
-        sample = sample.columns(strongest)
-        elapsed, seconds = grid.position(clock), as_numbers(grid.index) // SECOND
-        options, positions = [self.found[0], Calendar()], [grid.position(clock, self.found[0]), elapsed]
-        scores = [_explained(sample, self._times_of_day(position)) for position in positions]
-        for zone, (instants, offsets) in _clock_changes(int(seconds.min()), int(seconds.max())).items():
+        rows = train
+        if len(rows) > _MOST_SEARCHED_ROWS:  # drawn at random, so that no cycle is aliased
+            rows = np.sort(np.random.default_rng(0).choice(rows, _MOST_SEARCHED_ROWS, replace=False))
+        sample, every = sample.take(rows).columns(strongest), np.arange(len(rows))
+        elapsed, seconds = grid.position(clock)[rows], as_numbers(grid.index) // SECOND
+        options = [self.found[0], Calendar()]
+        scores = [
+            _explained(sample, self._times_of_day(position, every)) for position in (wall[rows], elapsed)
+        ]
+        changes, seconds = _clock_changes(int(seconds.min()), int(seconds.max())), seconds[rows]
+        for zone, (instants, offsets) in changes.items():
             shift = clock.shift(np.array(offsets) * SECOND)[np.searchsorted(instants, seconds, "right")]
             options.append(Calendar(True, zone))
-            scores.append(_explained(sample, self._times_of_day(elapsed + shift)))
-        gains = (np.array(scores) - scores[0]) / self._noise(sample)
+            scores.append(_explained(sample, self._times_of_day(elapsed + shift, every)))
+        gains = (np.array(scores) - scores[0]) / noise[strongest]
         chosen = [_first_best(gains.sum(axis=1))]
         while (
             len(chosen) < _MOST_CALENDARS and (more := gains - gains[chosen].max(axis=0)).max() > _CLEAR_GAIN
         ):
             chosen.append(_first_best((more * (more > _CLEAR_GAIN)).sum(axis=1)))
         self.found = [options[number] for number in chosen]
-        self._days = [self._times_of_day(grid.position(clock, calendar)) for calendar in self.found]
+        self._days = [self._times_of_day(grid.position(clock, calendar), train) for calendar in self.found]
 
     def followers(self, block: Block) -> dict[Calendar, np.ndarray]:
         """bool [column] for each calendar. A column follows the first unless another is clearly better."""
@@ -65,12 +73,15 @@ class Calendars:
             chosen = scores.argmax(axis=0)
         return {calendar: chosen == number for number, calendar in enumerate(self.found)}
 
-    def _times_of_day(self, position: np.ndarray) -> Groups:
-        bins = (position[self._train] % self._period * (self._bins / self._period) + 1e-6).astype(int)
-        return Groups(self._train, bins % self._bins, self._bins, len(position))
+    def _times_of_day(self, position: np.ndarray, rows: np.ndarray) -> Groups:
+        bins = (position[rows] % self._period * (self._bins / self._period) + 1e-6).astype(int)
+        return Groups(rows, bins % self._bins, self._bins, len(position))
 
     def _noise(self, block: Block) -> np.ndarray:
         """[column]: the variance around the daily profile, raised for its autocorrelation over some hours."""
+        return np.concatenate([self._noise_of_part(part) for _, part in block.parts()])
+
+    def _noise_of_part(self, block: Block) -> np.ndarray:
         day = self._days[0]
         residual = (
             block.values - day.spread(ratio(day.sum(block.values), day.sum(block.weights)))

@@ -1,12 +1,24 @@
 """What the tests on recorded values share: runs, changes, rounding, and a choice of columns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
+
+from scdm_dist.data.disk.lazy import pieces
 
 PROBED_COLUMNS = 64
 """Enough to tell what happens to a whole row."""
 _MOST_DECIMALS = 7
+
+
+Probe = Callable[[], Iterator[np.ndarray]]
+"""Gives the probed columns [row, column], a few at a time."""
+
+
+def probe_of(names: Sequence[str], rows: int, read: Callable[[np.ndarray], np.ndarray]) -> Probe:
+    """`read` gives these columns."""
+    columns = sample_columns(names, PROBED_COLUMNS)
+    return lambda: (read(columns[piece]) for piece in pieces(len(columns), 2 * rows))
 
 
 def runs(chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

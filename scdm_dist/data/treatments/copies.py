@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from scdm_dist.data.disk.lazy import Matrix
 from scdm_dist.data.treatments.block import ratio
 
 _ALL_PAIRS_UP_TO = 600
@@ -13,7 +14,7 @@ _FEWEST_ROWS = 20
 
 
 def find_copies(
-    values: np.ndarray, live: np.ndarray, preference: Callable[[int], Any]
+    values: Matrix, live: np.ndarray, preference: Callable[[int], Any]
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each standardised column: the one that stands for it, often itself, and the slope between them."""
     original, slope = np.arange(values.shape[1]), np.ones(values.shape[1])

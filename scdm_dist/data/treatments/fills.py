@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scdm_dist.data.treatments.cells import inside, moves_of, rounding_unit, runs
+from scdm_dist.data.treatments.cells import Probe, inside, moves_of, rounding_unit, runs
 from scdm_dist.data.treatments.flats import FALSE_RUNS, HELD, INTERPOLATED, Differences, Flats
 
 
@@ -48,20 +48,21 @@ def remove_fills(
     return found
 
 
-def find_stalled_rows(probe: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+def find_stalled_rows(probe: Probe, bounds: np.ndarray) -> np.ndarray:
     """The rows in which nearly all of some columns [row, column] repeat, and chance would not make them."""
-    moves = moves_of(probe, bounds)
-    repeats = np.count_nonzero(moves == 0, axis=1)
-    rows = (repeats >= 2) & (repeats >= 0.9 * np.count_nonzero(~np.isnan(moves), axis=1))
+    repeats, known = np.zeros((2, bounds[-1]), np.int8)
+    for values in probe():
+        moves = moves_of(values, bounds)
+        repeats += np.count_nonzero(moves == 0, axis=1)
+        known += np.count_nonzero(~np.isnan(moves), axis=1)
+    rows = (repeats >= 2) & (repeats >= 0.9 * known)
     if not rows.any():
         return np.flatnonzero(rows)
-    block, so_far = (
-        Differences(probe, moves, bounds, rounding_unit(probe), HELD),
-        np.append(0, np.cumsum(rows)),
+    so_far, surprise, witnesses = np.append(0, np.cumsum(rows)), np.zeros(len(rows)), np.zeros_like(known)
+    blocks = (
+        Differences(each, moves_of(each, bounds), bounds, rounding_unit(each), HELD) for each in probe()
     )
-    surprise, witnesses = np.zeros(len(probe)), np.zeros(len(probe), np.int64)
-    for column in range(probe.shape[1]):
-        flats = Flats(block, column)
+    for flats in (Flats(block, column) for block in blocks for column in range(len(block.units))):
         if len(flats.starts) and flats.lively:
             shared = so_far[flats.stops] - so_far[flats.starts] > 0.6 * flats.lengths
             chosen = flats.without_pauses(flats.off_own_levels(np.flatnonzero(shared)))
@@ -70,5 +71,5 @@ def find_stalled_rows(probe: np.ndarray, bounds: np.ndarray) -> np.ndarray:
             witnesses[cells] += 1
     starts, stops = runs(rows)
     total = np.append(0, np.cumsum(surprise * (witnesses >= 2)))
-    sure = total[stops] - total[starts] > np.log(len(probe) / FALSE_RUNS)
+    sure = total[stops] - total[starts] > np.log(len(rows) / FALSE_RUNS)
     return inside(starts[sure], stops[sure])

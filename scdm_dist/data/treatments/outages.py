@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scdm_dist.data.treatments.block import Block, ratio
-from scdm_dist.data.treatments.cells import runs
+from scdm_dist.data.treatments.cells import Probe, runs
 
 _CLEAR_LEAP = 3.0
 _LONE_LEAP = 8.0
@@ -35,16 +35,23 @@ class Witnesses:
     """A sample of columns. A machine that is off moves some of them, and a sensor that is out does not."""
 
     def __init__(self, sample: Block, variables: int) -> None:
-        """`sample` is without its cycles, as outages keep hours too. `variables` columns may be judged."""
-        values, known = sample.values, sample.weights[1:] * sample.weights[:-1]
-        carry = ratio((values[1:] * values[:-1]).sum(axis=0), (np.square(values[:-1]) * known).sum(axis=0))
-        innovations = np.ascontiguousarray((values[1:] - carry * values[:-1]) * known)
-        self._sums, self._counts = (
-            np.pad(each, ((2, 0), (0, 0))).cumsum(axis=0, dtype=np.float64).astype(np.float32)
-            for each in (innovations, known)
-        )
-        self._variance = ratio(np.square(innovations).sum(axis=0), known.sum(axis=0))
-        self._level = 0.01 / (variables * values.shape[1] * len(_DELAYS))
+        """`sample` is without its cycles, as outages keep hours too. `variables` columns may be judged.
+
+        Its arrays become the running sums of its innovations, and of their weights.
+        """
+        self._sums, self._counts = sample.values, sample.weights
+        self._variance = np.zeros(sample.values.shape[1])
+        for columns, part in sample.parts():
+            values, known = part.values, part.weights[1:] * part.weights[:-1]
+            carry = ratio(
+                (values[1:] * values[:-1]).sum(axis=0), (np.square(values[:-1]) * known).sum(axis=0)
+            )
+            innovations = (values[1:] - carry * values[:-1]) * known
+            self._sums[1:, columns] = innovations.cumsum(axis=0, dtype=np.float64)
+            self._counts[1:, columns] = known.cumsum(axis=0, dtype=np.float64)
+            self._variance[columns] = ratio(np.square(innovations).sum(axis=0), known.sum(axis=0))
+        self._sums[0] = self._counts[0] = 0
+        self._level = 0.01 / (variables * len(self._variance) * len(_DELAYS))
 
     def respond(self, zero: np.ndarray) -> bool:
         """A t-test of whether some witness differs, in the runs of `zero` [row], from the rows nearby."""
@@ -55,7 +62,7 @@ class Witnesses:
         edges = np.stack([starts - _REACH, starts, starts + reach, stops - reach, stops, stops + _REACH])
         shape = (2 * len(starts), -1)
         for delay in _DELAYS:
-            ends = np.clip(edges + delay, 0, len(self._sums) - 1)
+            ends = np.clip(edges + delay - 1, 0, len(self._sums) - 1)
             sums, counts = (np.diff(each[ends], axis=0) for each in (self._sums, self._counts))
             # Each start and each end of a run is one comparison, of the rows inside with those outside.
             within, around = counts[_WITHIN].reshape(shape), counts[_AROUND].reshape(shape)
@@ -75,17 +82,22 @@ class Witnesses:
         return False
 
 
-def find_blank_rows(probe: np.ndarray) -> np.ndarray:
+def find_blank_rows(probe: Probe, rows: int) -> np.ndarray:
     """bool [row]: where most of some columns that chance never puts at zero are zero together.
 
     A censored brain volume is written so. In centred data it makes no leap.
     """
-    blank = np.zeros(len(probe), bool)
-    if (probe == 0).any() and (signed := _ordinary_moves(probe)[1]).sum() >= 3:
-        zero = probe[:, signed] == 0
-        blank = zero.sum(axis=1) > np.maximum(np.isfinite(probe[:, signed]).sum(axis=1) / 2, 2)
+    zeros, known, signed = np.zeros(rows, np.int8), np.zeros(rows, np.int8), []
+    for values in probe():
+        signed.append(_ordinary_moves(values)[1])
+        zeros += (values[:, signed[-1]] == 0).sum(axis=1)
+        known += np.isfinite(values[:, signed[-1]]).sum(axis=1)
+    if (blank := zeros > np.maximum(known / 2, 2)).any():
         # Where zeros also come singly, they may have met by chance.
-        blank &= _seldom_zero(zero, blank).mean() >= 0.5
+        seldom = [
+            _seldom_zero(values[:, some] == 0, blank) for values, some in zip(probe(), signed, strict=True)
+        ]
+        blank &= np.concatenate(seldom).mean() >= 0.5
     return blank
 
 
