@@ -1,14 +1,15 @@
 """`sd.check_graph`: evidence for a graph when there is no true one to compare it with."""
 
 import math
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from scdm_dist.api.fit import fit
-from scdm_dist.data.preparation import Aligned, fingerprint
+from scdm_dist.api.loading import memory_bytes, scratch_for
+from scdm_dist.data.disk.lazy import Matrix, take
+from scdm_dist.data.preparation.new_data import NewData
 from scdm_dist.data.priors import read_coordinates
 from scdm_dist.data.read import read
 from scdm_dist.data.series import Series
@@ -37,6 +38,7 @@ def check_graph(
     refit: bool | None = None,
     most_targets: int = 256,
     seed: int = 0,
+    memory: int | str | None = None,
     **where: Any,
 ) -> GraphChecks:
     """Does the graph forecast the later rows of `data` better than control graphs, and are its edges short?
@@ -50,35 +52,37 @@ def check_graph(
         most_targets: A refit seeks the parents of at most this many random targets, among all variables.
             Their forecasts are then the ones checked, with their share of `top_k`.
         seed: Fixes those targets, the random graph and the random pairs.
+        memory: Working memory per process, as in `fit`.
         where: For the refit: `workers`, `address`, `device` and `progress`, as in `fit`.
     """
     if most_targets < 1:
         raise InputError(f"most_targets must be at least 1, not {most_targets}.")
     preparation, rng = run.preparation, np.random.default_rng(seed)
     beside = run.config.model_dump(include={"covariates", "covariate_files"})
-    series = read(data, **preparation.reading | beside)
-    aligned = preparation.apply(series)
+    budget = memory_bytes(memory)
+    new = NewData(preparation, read(data, scratch=scratch_for(budget), **preparation.reading | beside))
+    (values, scale), bounds = new.stored(scratch_for(budget)), new.grid.bounds
     located = preparation.coordinates if coordinates is None else read_coordinates(coordinates, run.names)
     places = None if located is None else Places(located)
-    forecast = RidgeForecast(aligned.values, aligned.bounds, run.lag)
+    forecast = RidgeForecast(values, bounds, run.lag)
     strongest = run.ranked(readout, len(run.names) if top_k is None else top_k)
 
     targets = fitted = np.flatnonzero(np.isfinite(run.result.target_facts["noise"]))
-    refit = _has_seen_later_rows(run, series, aligned) if refit is None else refit
+    refit = _has_seen_later_rows(run, new) if refit is None else refit
     sample = {}
     if refit and len(fitted) > most_targets:
         targets = np.sort(rng.choice(fitted, most_targets, replace=False))
-        sample = {"targets": [aligned.names[target] for target in targets]}
+        sample = {"targets": [run.names[target] for target in targets]}
         top_k = top_k and math.ceil(top_k * len(targets) / len(fitted))
-    edges = (_refit(run, aligned, where | sample) if refit else run).edges(top_k=top_k, readout=readout)
+    del new
+    checked = _refit(run, values, bounds, where | sample | {"memory": budget}) if refit else run
+    edges = checked.edges(top_k=top_k, readout=readout)
     within = (edges["lag"] == 0).to_numpy(bool, na_value=False)
     pairs = _numbered(edges, run)
     parents = parents_of(np.vstack([pairs[within], pairs[~within]]), len(run.names))
     same_step = np.bincount(pairs[within, 1], minlength=len(run.names))
     graphs = _with_controls(parents, run, places, rng)
-    errors = {
-        name: forecast.errors(graph, targets, aligned.scale, same_step) for name, graph in graphs.items()
-    }
+    errors = {name: forecast.errors(graph, targets, scale, same_step) for name, graph in graphs.items()}
     rows = {
         name: (sum(map(len, graph)), *relative(errors[name], errors["self_only"]))
         for name, graph in graphs.items()
@@ -111,24 +115,22 @@ def check_graph(
     )
 
 
-def _has_seen_later_rows(run: Run, series: Series, aligned: Aligned) -> bool:
+def _has_seen_later_rows(run: Run, new: NewData) -> bool:
     """By their dates where both have some, and else by how the sequences begin."""
-    preparation = run.preparation
+    preparation, grid = run.preparation, new.grid
     first, last = preparation.timing.spans.T
-    if preparation.clock.dated and isinstance(aligned.index, pd.DatetimeIndex) and (first < last).all():
-        later = np.sort(preparation.clock.measure(aligned.index[~is_earlier(aligned.bounds)]))
+    if preparation.clock.dated and isinstance(grid.index, pd.DatetimeIndex) and (first < last).all():
+        later = np.sort(preparation.clock.measure(grid.index[~is_earlier(grid.bounds)]))
         return bool((np.searchsorted(later, first) < np.searchsorted(later, last, "right")).any())
     if run.config.preset == "paper":
         return False
-    values = series.select(run.names) if series.named else series.values
-    starts = {fingerprint(values[start:stop]) for start, stop in pairwise(series.bounds)}
-    return not starts.isdisjoint(preparation.fingerprints)
+    return not set(new.fingerprints).isdisjoint(preparation.fingerprints)
 
 
-def _refit(run: Run, aligned: Aligned, options: dict[str, Any]) -> Run:
-    earlier = is_earlier(aligned.bounds)
-    bounds = np.unique(np.concatenate([[0], np.cumsum(earlier)])[aligned.bounds])
-    series = Series(aligned.names, aligned.values[earlier], bounds)
+def _refit(run: Run, values: Matrix, bounds: np.ndarray, options: dict[str, Any]) -> Run:
+    earlier = is_earlier(bounds)
+    bounds = np.unique(np.concatenate([[0], np.cumsum(earlier)])[bounds])
+    series = Series(run.preparation.names, take(values, earlier), bounds)
     # The files that the settings name may be gone, or in another folder.
     settings: dict[str, Any] = ALREADY_DONE | {"coordinates": run.preparation.coordinates}
     names = np.array(run.names, object)

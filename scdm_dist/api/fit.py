@@ -2,22 +2,17 @@
 
 import hashlib
 import os
-import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from pydantic import ByteSize, Field, TypeAdapter, ValidationError
-
+from scdm_dist.api.loading import for_cluster, load, memory_bytes
 from scdm_dist.api.progress import say
 from scdm_dist.config import Config
 from scdm_dist.config.build import ConfigSource, build_config
 from scdm_dist.data.dataset import Dataset
 from scdm_dist.data.limits import check_size
-from scdm_dist.data.preparation import Preparation
-from scdm_dist.data.preparation.fit import prepare
-from scdm_dist.data.read import read
 from scdm_dist.data.wording import file_names
 from scdm_dist.errors import InputError
 from scdm_dist.execution.events import Listener
@@ -32,7 +27,6 @@ if TYPE_CHECKING:
     from scdm_dist.tracking.tracker import Tracker
 
 REPORT = "report.html"
-LEAST_MEMORY = 2**20
 SMALL_VARIABLES, SMALL_LAGGED_VALUES = 300, 10**6
 LONG_LAG = 20
 """What a lag that is yet to be chosen counts as."""
@@ -77,13 +71,13 @@ def fit(
         settings: Any field of `Config`.
     """
     chosen = build_config(config, **settings | ({} if lag is None else {"lag": lag}))
-    budget = _bytes(memory)
+    budget = memory_bytes(memory)
     folder = None if out is None else local_path(out)
     if folder:
         folders.check_free(folder, resume)
     elif resume or report:
         raise InputError("resume and report need out, the run's folder.")
-    dataset, preparation, timings = _prepare(data, chosen)
+    dataset, preparation, timings = load(data, chosen, budget, (workers, address, device))
 
     # After the data's checks, since torch loads slowly.
     from scdm_dist.api.session import left_open, local_workers, uses_ray, workspace
@@ -94,7 +88,8 @@ def fit(
         and _is_small(dataset, chosen)
     ):
         workers, device = 0, "cpu"
-    estimate = check_size(dataset, chosen, local_workers(workers, address, device))
+    nearby = local_workers(workers, address, device)
+    estimate = check_size(dataset, chosen, nearby, budget)
     digests = {"data": preparation.digest, "prior knowledge": _digest_of_constraints(dataset)}
     with ExitStack() as stack:
         if folder:
@@ -109,6 +104,8 @@ def fit(
             hearing: Sequence[Listener] = [*listeners, tracker] if tracker else listeners
             with workspace(workers, address, device, progress, checkpoints, hearing, trains=True) as space:
                 space.memory = budget
+                if uses_ray(workers, address, device) and not nearby:
+                    dataset = for_cluster(dataset)
                 result = load_preset(chosen.preset).discover(dataset, chosen, space)
             run = Run(
                 chosen, preparation, result, timings | space.timings, peak_memory(), folder, file_names(data)
@@ -124,24 +121,6 @@ def fit(
         if tracker:
             tracker.log_run(run)
     return run
-
-
-def _prepare(data: Any, config: Config) -> tuple[Dataset, Preparation, dict[str, float]]:
-    started = time.perf_counter()
-    series = read(data, config)
-    timings = {"read": time.perf_counter() - started}
-    preset = load_preset(config.preset)
-    started = time.perf_counter()
-    dataset, preparation = prepare(series, config, preset.train_share)
-    preset.check(dataset, config)
-    return dataset, preparation, timings | {"prepare": time.perf_counter() - started}
-
-
-def _bytes(memory: int | str | None) -> int | None:
-    try:
-        return TypeAdapter(Annotated[ByteSize, Field(ge=LEAST_MEMORY)] | None).validate_python(memory)
-    except ValidationError:
-        raise InputError(f'memory is a size of at least 1MiB, such as "2GiB", not {memory!r}.') from None
 
 
 def _is_small(dataset: Dataset, config: Config) -> bool:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from scdm_dist.data.disk.lazy import Matrix
+from scdm_dist.data.disk.lazy import Matrix, crossed
 
 
 def row_positions(bounds: np.ndarray) -> np.ndarray:
@@ -18,7 +18,10 @@ class Dataset:
     """Cleaned, standardised series on a regular time grid, with sequences stacked along the rows."""
 
     values: Matrix
-    """float32 [row, variable]. NaN where missing; a constant or duplicate column is all zeros."""
+    """float32 [row, variable]. NaN where missing; a constant or duplicate column is all zeros.
+
+    It is lazy, and on disk, where it does not fit in memory.
+    """
     bounds: np.ndarray
     """int64 [sequence + 1]. Sequence s is rows bounds[s]:bounds[s + 1], and no window leaves it."""
     targets: np.ndarray
@@ -59,7 +62,7 @@ class Dataset:
         """float32 [variable, row]. It may be a view, and must not be written to."""
         if isinstance(rows, np.ndarray) and (np.diff(rows) == 1).all():
             rows = slice(rows[0], rows[-1] + 1)
-        return self.values[:, variables][rows].T
+        return crossed(self.values, rows, variables).T
 
     def position(self) -> np.ndarray:
         return row_positions(self.bounds)

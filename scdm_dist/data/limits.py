@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
+from tempfile import gettempdir
 
 import numpy as np
 import psutil
@@ -15,9 +16,13 @@ from scdm_dist.errors import InputError
 
 MOST_VARIABLES = 200_000
 MOST_LAG = 1_000
-MOST_VALUES = 10**10
+MOST_ROWS = 10**8
 FEWEST_WINDOWS = 20
 _PROCESS_BYTES = 2**30
+_BYTES_PER_ROW = 500
+"""Preparation holds each row's time and a sample of whole columns."""
+_CHUNK_ROWS, _CHUNK_BYTES_PER_VALUE = 4096, 40
+"""Discovery reads at least this many rows of all variables at once."""
 _TURN_IT = "If rows are variables, the table is on its side: transpose it, or set transpose=true."
 
 
@@ -34,7 +39,7 @@ def check_shape(series: Series, config: Config) -> None:
         )
     for what, amount, most, remedy in (
         ("variables", variables, MOST_VARIABLES, f"Fit a subset. {_TURN_IT}"),
-        ("values", rows * variables, MOST_VALUES, "Fit a shorter period."),
+        ("rows", rows, MOST_ROWS, "Fit a shorter period."),
         ("steps of lag", config.lag or 1, MOST_LAG, "Set resample to get longer steps, and lower the lag."),
     ):
         if amount > most:
@@ -83,25 +88,42 @@ def _on_its_side(values: Matrix) -> bool:
     return bool(across > 0.3 and abs(down) < 0.1 and unlike_columns < unlike_rows)
 
 
-def estimate_memory(dataset: Dataset, config: Config, workers: int = 0) -> int:
+def room_for_data(memory: int | None) -> int:
+    """The bytes up to which data stays in memory, as read and again as prepared."""
+    return memory // 4 if memory else min(2**30, _machine_memory() // 8)
+
+
+def estimate_memory(dataset: Dataset, config: Config, workers: int = 0, memory: int | None = None) -> int:
     """Bytes that a fit needs on one machine, beyond the dataset itself."""
     size = dataset.values.nbytes
     if config.preset == "paper":
         work, per_worker = 6 * 4 * dataset.variables**2 * config.gates_per_edge + 2 * size, 2 * size
     else:
-        work, per_worker = 12 * size, 4 * size
+        chunk = _CHUNK_BYTES_PER_VALUE * min(dataset.rows, _CHUNK_ROWS) * dataset.variables
+        work = per_worker = min(12 * size, chunk + (memory or 2**30) + _BYTES_PER_ROW * dataset.rows)
     return int(work + _PROCESS_BYTES + max(workers - 1, 0) * (per_worker + _PROCESS_BYTES))
 
 
-def check_size(dataset: Dataset, config: Config, workers: int = 0) -> str:
+def check_size(dataset: Dataset, config: Config, workers: int = 0, memory: int | None = None) -> str:
     """The memory estimate as a line for the summary, or a refusal. `workers` are those on this machine."""
-    needed = estimate_memory(dataset, config, workers)
+    needed = estimate_memory(dataset, config, workers, memory)
     job = f"Preset {config.preset} on {len(dataset.values):,} rows of {dataset.variables:,} variables"
-    other = "use preset screened" if config.preset == "paper" else "set resample"
+    other = "use preset screened" if config.preset == "paper" else "lower memory"
     check_memory(
         needed, job, f"Fit fewer variables or rows, {other}, or use fewer workers or a larger machine."
     )
-    return f"The fit should need about {needed / 1e9:.1f} GB of memory."
+    on_disk = (
+        ""
+        if isinstance(dataset.values, np.ndarray)
+        else f", and keeps {dataset.values.nbytes / 1e9:.1f} GB in {gettempdir()}"
+    )
+    return f"The fit should need about {needed / 1e9:.1f} GB of memory{on_disk}."
+
+
+def check_preparation(values: Matrix, rows: int, in_memory: bool) -> None:
+    """`rows` are those of the grid. `in_memory` is where the dataset will be."""
+    held = values.nbytes * isinstance(values, np.ndarray) + 4 * rows * values.shape[1] * in_memory
+    check_memory(held + _BYTES_PER_ROW * rows, f"Preparing {rows:,} rows of {values.shape[1]:,} variables")
 
 
 def check_memory(needed: int, job: str, remedy: str = "Read fewer variables or a shorter period.") -> None:

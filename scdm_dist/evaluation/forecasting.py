@@ -7,6 +7,7 @@ import numpy as np
 
 from scdm_dist.config.paper import VALIDATION_END
 from scdm_dist.data.dataset import row_positions
+from scdm_dist.data.disk.lazy import Matrix, crossed
 from scdm_dist.errors import InputError
 from scdm_dist.evaluation.controls import Parents
 
@@ -36,7 +37,7 @@ def is_earlier(bounds: np.ndarray) -> np.ndarray:
 class RidgeForecast:
     """Fits on earlier rows and scores on later ones. `values` is standardised, [row, variable]."""
 
-    def __init__(self, values: np.ndarray, bounds: np.ndarray, lag: int) -> None:
+    def __init__(self, values: Matrix, bounds: np.ndarray, lag: int) -> None:
         has_window = row_positions(bounds) >= lag
         earlier = is_earlier(bounds)
         fitted, scored = (_thinned(np.flatnonzero(has_window & part)) for part in (earlier, ~earlier))
@@ -45,25 +46,24 @@ class RidgeForecast:
         self._split = len(fitted)
         self._rows = np.concatenate([fitted, scored])
         self._window_rows = self._rows - np.arange(1, lag + 1)[:, None]
-        self._values = values
-        self._history = np.nan_to_num(np.array(values.T, np.float32, order="C"), copy=False)
+        self._values = np.asfortranarray(values) if isinstance(values, np.ndarray) else values
 
     def errors(
-        self, parents: Parents, targets: np.ndarray, scale: np.ndarray, same_step: np.ndarray | None = None
+        self, parents: Parents, targets: np.ndarray, scale: Matrix, same_step: np.ndarray | None = None
     ) -> Errors:
-        """Over the later readings of `targets` that are not missing, in units of `scale`.
+        """Over the later readings of `targets` that are not missing, in units of `scale` [row, variable].
 
         `same_step` [variable] is how many of its first parents a target also reads within the step.
         """
-        later_scale = np.broadcast_to(scale, self._values.shape)[self._rows[self._split :]]
-        stretch = np.arange(len(later_scale)) * STRETCHES // len(later_scale)
+        later = self._rows[self._split :]
+        stretch = np.arange(len(later)) * STRETCHES // len(later)
         same_step = np.zeros(len(parents), int) if same_step is None else same_step
         absolute, counts = np.zeros((2, len(targets)))
         squares = np.zeros((len(targets), STRETCHES))
         for block in self._blocks(np.array([(len(parents[each]), same_step[each]) for each in targets])):
             some = targets[block]
             inputs = np.array([[target, *parents[target]] for target in some])
-            misses = self._misses(inputs, same_step[some[0]]) * later_scale[:, some].T
+            misses = self._misses(inputs, same_step[some[0]]) * crossed(scale, later, some).T
             absolute[block], counts[block] = np.nansum(np.abs(misses), 1), np.isfinite(misses).sum(1)
             squares[block] = np.nan_to_num(misses) ** 2 @ np.eye(STRETCHES)[stretch]
         if not counts.any():
@@ -75,16 +75,17 @@ class RidgeForecast:
         """Places of targets with equally many parents of each kind, so that a block needs no padding."""
         for shape in np.unique(shapes, axis=0):
             alike = np.flatnonzero((shapes == shape).all(axis=1))
-            size = max(1, BLOCK_VALUES // ((shape[0] + 1) * self._window_rows.size))
+            size = max(1, BLOCK_VALUES // ((shape[0] + 1) * max(self._window_rows.size, len(self._values))))
             yield from np.split(alike, range(size, len(alike), size))
 
     def _misses(self, inputs: np.ndarray, same_step: int) -> np.ndarray:
         """[target, later row], from `inputs` [target, variable], where each target comes first in its row."""
-        history = self._history[inputs]
+        history = self._values[:, inputs.ravel()].T.reshape(*inputs.shape, -1)
+        actual = history[:, 0, self._rows]
+        history = np.nan_to_num(history, copy=False)
         lagged = history.take(self._window_rows, axis=2).reshape(len(inputs), -1, len(self._rows))
         present = history[:, 1 : 1 + same_step].take(self._rows, axis=2)
         design = np.concatenate([lagged, present, np.ones_like(lagged[:, :1])], axis=1, dtype=float)
-        actual = self._values[self._rows, inputs[:, :1]]
         known, wanted = design[:, :, : self._split], actual[:, : self._split, None]
         known *= np.isfinite(wanted).mT
         gram = known @ known.mT + RIDGE * np.eye(design.shape[1])

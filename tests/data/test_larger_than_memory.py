@@ -84,13 +84,15 @@ TABLES = {
     "float32": lambda: flows().astype("float32"),
     "counts": lambda: flows().fillna(0).round().astype("int16"),
     "unnamed": lambda: pd.DataFrame(flows().to_numpy()),
-    "shuffled with repeats and gaps": lambda: pd.concat([flows()[:300], flows()[295:300], flows()[320:]]).sample(
-        frac=1, random_state=0
-    ),
+    "shuffled with repeats and gaps": lambda: pd.concat(
+        [flows()[:300], flows()[295:300], flows()[320:]]
+    ).sample(frac=1, random_state=0),
     "blank rows": lambda: pd.concat([flows()[:100], flows()[100:250] * np.nan, flows()[250:]]),
     "keys last": lambda: flows().reset_index(drop=True).assign(note="a", subject=np.arange(400) % 4, month=1),
     "levels": lambda: flows().set_axis(pd.MultiIndex.from_product([list("abcd"), list("uvwxyz")]), axis=1),
-    "long with many measures": lambda: pd.concat([flows().assign(sensor="a"), flows(seed=1).assign(sensor="b")]),
+    "long with many measures": lambda: pd.concat(
+        [flows().assign(sensor="a"), flows(seed=1).assign(sensor="b")]
+    ),
 }
 
 
@@ -101,7 +103,9 @@ def test_a_parquet_file_is_prepared_the_same_on_disk(kind, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options", [{"ignore": ["s2", "s20"]}, {"first_variables": 20}, {"resample": "2h"}, {"time": False}], ids=str
+    "options",
+    [{"ignore": ["s2", "s20"]}, {"first_variables": 20}, {"resample": "2h"}, {"time": False}],
+    ids=str,
 )
 def test_settings_act_the_same_on_disk(options, tmp_path):
     flows().to_parquet(tmp_path / "a.parquet")
@@ -119,7 +123,9 @@ def test_parts_may_differ_in_columns_and_be_partitioned(tmp_path):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("suffix", ["parquet", "arrow", "h5", "csv"])
 def test_several_files_are_joined_on_disk(suffix, tmp_path):
-    for number, table in enumerate([flows(start="2024-06-01").iloc[:, ::-1], flows(seed=1).drop(columns="s21")]):
+    for number, table in enumerate(
+        [flows(start="2024-06-01").iloc[:, ::-1], flows(seed=1).drop(columns="s21")]
+    ):
         writers = {
             "parquet": table.to_parquet,
             "arrow": partial(table.reset_index().to_feather, chunksize=130),
@@ -148,9 +154,9 @@ def test_two_values_for_one_time_are_found_on_disk(tmp_path):
 
 
 def test_no_array_the_size_of_the_data_is_made(tmp_path, monkeypatch):
-    monkeypatch.setattr(lazy, "PIECE_VALUES", 20_000)
-    monkeypatch.setattr(blocks, "_BLOCK_VALUES", 20_000)
-    values = np.random.default_rng(0).normal(size=(20_000, 160))
+    monkeypatch.setattr(lazy, "PIECE_VALUES", 200_000)
+    monkeypatch.setattr(blocks, "_BLOCK_VALUES", 80_000)
+    values = np.random.default_rng(0).normal(size=(20_000, 200))
     pd.DataFrame(values).add_prefix("s").to_parquet(tmp_path / "a.parquet")
     monkeypatch.setattr("scdm_dist.data.preparation.loader._SAMPLE_CELLS", 1)
     monkeypatch.setattr("scdm_dist.data.treatments.totals._MOST_SEARCHED", 100)
@@ -158,7 +164,7 @@ def test_no_array_the_size_of_the_data_is_made(tmp_path, monkeypatch):
     tracemalloc.start()
     try:
         series = sd.read(tmp_path / "a.parquet", scratch=Scratch(0))
-        prepare(series, config, 1.0, Scratch(0), partial(blocks.on_threads, memory=0))
+        prepare(series, config, 1.0, Scratch(0), partial(blocks.on_threads, memory=1))
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

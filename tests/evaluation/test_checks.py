@@ -43,7 +43,9 @@ def test_the_forecaster_agrees_with_scikit_learn_and_skips_missing_readings():
     values = np.random.default_rng(0).standard_normal((200, 3)).astype(np.float32)
     values[[50, 190], 2] = np.nan
     parents = parents_of(np.array([[0, 2]]), 3)
-    errors = RidgeForecast(values, np.array([0, 100, 200]), 1).errors(parents, np.array([2]), np.full(3, 10))
+    errors = RidgeForecast(values, np.array([0, 100, 200]), 1).errors(
+        parents, np.array([2]), np.full((200, 3), 10)
+    )
 
     rows = np.setdiff1d(np.arange(200), [0, 100, 50, 190])
     design = np.c_[np.nan_to_num(values[rows - 1][:, [2, 0]]), np.ones(len(rows))]
@@ -61,7 +63,7 @@ def test_a_parent_within_the_step_is_read_at_that_step():
         RidgeForecast(values, np.array([0, 400]), 2),
         parents_of(np.array([[0, 1], [0, 2]]), 3),
     )
-    within, lagged = forecast.errors(parents, np.array([1, 2]), np.ones(3), np.array([0, 1, 0])).rmse
+    within, lagged = forecast.errors(parents, np.array([1, 2]), np.ones((400, 3)), np.array([0, 1, 0])).rmse
     assert within < 0.15 and lagged > 0.8
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from scdm_dist.data.treatments.baseline import Baseline, Remover
 _BLOCK_VALUES = 2**21
 _BYTES_PER_VALUE = 100
 """While a block is treated."""
-_MOST_THREADS = 8
+_MOST_THREADS, _DEFAULT_MEMORY = 8, 2**31
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +48,7 @@ class Treatment:
         return Treated(self.loader.finish(block, facts), facts, baseline, digest)
 
 
-Mapper = Callable[[Treatment, Sequence[RawBlock]], Iterator[Treated]]
+Mapper = Callable[[Treatment, Sequence[RawBlock]], Generator[Treated]]
 
 
 def raw_blocks(values: Matrix, rows: int) -> list[RawBlock]:
@@ -58,9 +58,9 @@ def raw_blocks(values: Matrix, rows: int) -> list[RawBlock]:
     return [RawBlock(columns, take(values, columns=columns)) for columns in cuts]
 
 
-def on_threads(treat: Treatment, blocks: Sequence[RawBlock], memory: int = 2**31) -> Iterator[Treated]:
+def on_threads(treat: Treatment, blocks: Sequence[RawBlock], memory: int | None = None) -> Generator[Treated]:
     """As many at once as fit in `memory` bytes."""
-    fitting = memory // (_BYTES_PER_VALUE * max(_BLOCK_VALUES, len(blocks[0].values)))
+    fitting = (memory or _DEFAULT_MEMORY) // (_BYTES_PER_VALUE * max(_BLOCK_VALUES, len(blocks[0].values)))
     count = max(1, min(os.cpu_count() or 1, _MOST_THREADS, fitting))
     with ThreadPoolExecutor(count) as threads:
         due = deque[Future[Treated]]()

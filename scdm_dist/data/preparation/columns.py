@@ -58,6 +58,10 @@ class Columns:
     def side_by_side(cls, parts: Sequence["Columns"]) -> "Columns":
         return cls(*(np.concatenate([getattr(part, each.name) for part in parts]) for each in fields(cls)))
 
+    def of(self, chosen: slice | np.ndarray) -> "Columns":
+        """`original` still counts among all columns."""
+        return Columns(*(getattr(self, each.name)[chosen] for each in fields(self)))
+
     @property
     def copied(self) -> np.ndarray:
         return self.original != np.arange(len(self.original))

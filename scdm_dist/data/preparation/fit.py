@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from scdm_dist.data.dataset import Dataset, row_positions
 from scdm_dist.data.disk.lazy import crossed, sequences, take
 from scdm_dist.data.disk.scratch import Scratch
 from scdm_dist.data.disk.tiles import TiledArray
-from scdm_dist.data.limits import check_memory, check_shape, check_windows
+from scdm_dist.data.limits import check_preparation, check_shape, check_windows
 from scdm_dist.data.preparation.blocks import Mapper, Treatment, on_threads, raw_blocks
 from scdm_dist.data.preparation.columns import Columns
 from scdm_dist.data.preparation.loader import Loader
@@ -49,9 +50,7 @@ def prepare(
     grid = rows.grid
     length, variables = len(grid.ticks), len(series.names)
     check_windows(grid.bounds, variables, config.lag, config.resample)
-    if scratch is None:
-        job = f"Preparing {length:,} rows of {variables:,} variables"
-        check_memory(series.values.nbytes + 4 * length * variables, job)
+    check_preparation(series.values, length, scratch is None)
 
     loader = Loader(series, rows, _training_rows(grid.bounds, train_share), config, priors.chosen)
     remover = Remover(sample := loader.sample(series), clock, grid, loader.train, config, loader.periods)
@@ -59,8 +58,8 @@ def prepare(
     del sample
     values = (scratch or Scratch(math.inf)).empty(length, variables, np.float32)
     blocks, found = raw_blocks(series.values, length), []
-    with threadpool_limits(1, "blas"):
-        for treated, block in zip(mapper(Treatment(loader, remover), blocks), blocks, strict=True):
+    with threadpool_limits(1, "blas"), closing(mapper(Treatment(loader, remover), blocks)) as results:
+        for treated, block in zip(results, blocks, strict=True):
             values[:, block.columns] = treated.values
             found.append(treated[1:])
     facts, baselines, digests = zip(*found, strict=True)

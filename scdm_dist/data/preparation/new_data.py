@@ -5,18 +5,20 @@ from __future__ import annotations
 import hashlib
 from collections import Counter
 from dataclasses import replace
+from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from scdm_dist.data.disk.lazy import Matrix
+from scdm_dist.data.disk.lazy import ALL, Index, Matrix, pieces, sequences
+from scdm_dist.data.disk.scratch import Scratch
 from scdm_dist.data.preparation.aligned import Aligned
-from scdm_dist.data.preparation.columns import Columns
 from scdm_dist.data.series import Series
 from scdm_dist.data.timeline.clock import Calendar, choose_clock
 from scdm_dist.data.timeline.grid import Grid, make_grid
+from scdm_dist.data.treatments.baseline import Baseline
 from scdm_dist.data.treatments.cells import probe_of
 from scdm_dist.data.treatments.codes import is_code
 from scdm_dist.data.treatments.expected import NewSequence, expected, gain_so_far
@@ -29,63 +31,134 @@ if TYPE_CHECKING:
     from scdm_dist.data.preparation.record import Preparation
 
 
-def align(fitted: Preparation, series: Series, as_recorded: bool) -> Aligned:
-    series = _matched(fitted, series)
-    grid, dated = _grid(fitted, series)
-    columns = fitted.columns
+class NewData:
+    """Holds what all columns share, so that they can be aligned together or a block at a time."""
 
-    def readings() -> np.ndarray:
-        raw = np.array(series.values, np.float64)
-        raw[np.isinf(raw) | is_code(raw, columns.codes)] = np.nan
+    def __init__(self, fitted: Preparation, series: Series) -> None:
+        self._fitted, self._series = fitted, _matched(fitted, series)
+        self.grid, self._dated = _grid(fitted, self._series)
+
+    def aligned(self, chosen: slice = ALL, as_recorded: bool = False) -> Aligned:
+        """Without dates, the phase of a cycle is read from the `chosen` columns."""
+        fitted, series, grid = self._fitted, self._series, self.grid
+        columns = fitted.columns.of(chosen)
+        values = grid.place(self._readings(chosen)) if as_recorded else self._observed(chosen)
+        values -= columns.center
+        values /= columns.spread
+
+        offset, gain = self._expected(values, fitted.baseline.of(chosen), columns.spread_left)
+        offset += gain * columns.mean_left
+        gain *= columns.spread_left
+        if columns.calendar.any():  # the time is known, and is no deviation
+            offset = np.where(columns.calendar & ~np.isnan(values), values, offset)
+        values -= offset
+        values /= gain
+        values[:, fitted.columns.copied[chosen] | columns.empty | columns.calendar] = 0
+        offset *= columns.spread
+        offset += columns.center
+        labels = pd.Index(series.subjects or range(len(series.bounds) - 1), name="sequence")
+        return Aligned(
+            values=values.astype(np.float32),
+            bounds=grid.bounds,
+            index=grid.index,
+            recorded=grid.recorded,
+            offset=offset,
+            scale=gain * columns.spread,
+            names=fitted.names[chosen],
+            columns=columns,
+            sequences=labels[grid.subject],
+            raw=lambda: grid.place(self._readings(chosen)),
+        )
+
+    def stored(self, scratch: Scratch) -> tuple[Matrix, Matrix]:
+        """The `values` and `scale` of `aligned`, on disk if `scratch` has no room for them."""
+        shape = len(self.grid.ticks), len(self._fitted.names)
+        values = scratch.empty(*shape, np.float32)
+        scale = scratch.empty(*shape, np.float64) if len(self._fitted.baseline.gain) else None
+        for chosen in pieces(*shape[::-1]):
+            part = self.aligned(chosen)
+            values[:, chosen] = part.values
+            if scale is not None:
+                scale[:, chosen] = part.scale
+        return values, np.broadcast_to(self._fitted.scale, shape) if scale is None else scale
+
+    @cached_property
+    def fingerprints(self) -> list[str]:
+        return [fingerprint(each) for each in sequences(self._series.values, self._series.bounds)]
+
+    def _readings(self, chosen: Index) -> np.ndarray:
+        raw = np.array(self._series.values[:, chosen], np.float64)
+        raw[np.isinf(raw) | is_code(raw, self._fitted.columns.codes[chosen])] = np.nan
         return raw
 
-    values = grid.place(readings()) if as_recorded else _observed(readings(), series, grid, columns)
-    values -= columns.center
-    values /= columns.spread
+    def _observed(self, chosen: slice) -> np.ndarray:
+        """On the grid. Only a column with outages or fills in training, or whose peers had, has them now."""
+        values, columns = self._without_outages(chosen), self._fitted.columns.of(chosen)
+        if len(filled := np.flatnonzero(columns.fills.sum(axis=1))):
+            some = values[:, filled]
+            remove_fills(some, self.grid.bounds, self._stalled_rows, columns.fills_of(filled))
+            values[:, filled] = some
+        return values
 
-    offset, gain = _expected(fitted, series, grid, dated, values)
-    offset += gain * columns.mean_left
-    gain *= columns.spread_left
-    if columns.calendar.any():  # the time is known, and is no deviation
-        offset = np.where(columns.calendar & ~np.isnan(values), values, offset)
-    values -= offset
-    values /= gain
-    values[:, columns.copied | columns.empty | columns.calendar] = 0
-    offset *= columns.spread
-    offset += columns.center
-    sequences = pd.Index(series.subjects or range(len(series.bounds) - 1), name="sequence")
-    return Aligned(
-        values=values.astype(np.float32),
-        bounds=grid.bounds,
-        index=grid.index,
-        recorded=grid.recorded,
-        offset=offset,
-        scale=gain * columns.spread,
-        names=fitted.names,
-        columns=columns,
-        sequences=sequences[grid.subject],
-        raw=lambda: grid.place(readings()),
-    )
-
-
-def _observed(raw: np.ndarray, series: Series, grid: Grid, columns: Columns) -> np.ndarray:
-    """On the grid. Only a column with outages or fills in training, or whose peers had, has them now."""
-    raw[(raw == 0) & columns.zero_is_missing] = np.nan
-    if (mixed := (columns.outages > 0) & ~columns.zero_is_missing).any():
-        blank_rows = find_blank_rows(
-            probe_of(series.names, len(raw), lambda some: series.values[:, some]), len(raw)
-        )
-        if found := find_outages(raw[:, mixed], series.bounds, blank_rows):
+    def _without_outages(self, chosen: Index) -> np.ndarray:
+        raw, columns = self._readings(chosen), self._fitted.columns.of(chosen)
+        raw[(raw == 0) & columns.zero_is_missing] = np.nan
+        mixed = (columns.outages > 0) & ~columns.zero_is_missing
+        if mixed.any() and (found := find_outages(raw[:, mixed], self._series.bounds, self._blank_rows)):
             raw[:, mixed] = np.where(found.cells, np.nan, raw[:, mixed])
-    values = grid.place(raw)
-    if len(filled := np.flatnonzero(columns.fills.sum(axis=1))):
-        stalled = find_stalled_rows(
-            probe_of(series.names, len(values), lambda some: values[:, some]), grid.bounds
+        return self.grid.place(raw)
+
+    @cached_property
+    def _blank_rows(self) -> np.ndarray:
+        values = self._series.values
+        return find_blank_rows(
+            probe_of(self._series.names, len(values), lambda some: values[:, some]), len(values)
         )
-        some = values[:, filled]
-        remove_fills(some, grid.bounds, stalled, columns.fills_of(filled))
-        values[:, filled] = some
-    return values
+
+    @cached_property
+    def _stalled_rows(self) -> np.ndarray:
+        probe = probe_of(self._series.names, len(self.grid.ticks), self._without_outages)
+        return find_stalled_rows(probe, self.grid.bounds)
+
+    @cached_property
+    def _sequences(self) -> list[tuple[slice, NewSequence]]:
+        """Each one's rows on the grid, and its place in the training data."""
+        fitted, series, grid = self._fitted, self._series, self.grid
+        calendars = {Calendar(), *(cycle.calendar for cycle in fitted.timing.cycles)}
+        clocks = {each: grid.position(fitted.clock, each) for each in calendars} if self._dated else None
+        labelled = {label: number for number, label in enumerate(fitted.subjects or ())}
+        alike = Counter(fitted.fingerprints)
+        printed = {mark: number for number, mark in enumerate(fitted.fingerprints) if alike[mark] == 1}
+        found = []
+        for number, ends in enumerate(pairwise(np.searchsorted(grid.subject, np.arange(len(series.bounds))))):
+            rows, subject = slice(*ends), printed.get(self.fingerprints[number])
+            positions = None if clocks is None else {each: clock[rows] for each, clock in clocks.items()}
+            if subject is not None and not fitted.clock.dated:
+                positions = dict.fromkeys(calendars, grid.ticks[rows])
+            if subject is None:
+                label = series.subjects[number] if series.subjects else None
+                subject = 0 if len(fitted.fingerprints) == 1 else labelled.get(label or "")
+            found.append((rows, NewSequence(subject, grid.ticks[rows], positions)))
+        return found
+
+    def _expected(
+        self, values: np.ndarray, baseline: Baseline, spread: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        timing, shape = self._fitted.timing, values.shape
+        varies = len(baseline.level) or timing.cycles or baseline.trending.any()
+        offset, gain = (
+            np.zeros(shape if varies else shape[1]),
+            np.ones(shape if len(baseline.gain) else shape[1]),
+        )
+        for rows, sequence in self._sequences if varies else ():
+            offset[rows], own_gain = expected(values[rows], sequence, baseline, timing)
+            if len(baseline.gain) and sequence.subject is None:
+                gain[rows] = np.where(
+                    baseline.rescaled, gain_so_far((values[rows] - offset[rows]) / spread), 1
+                )
+            elif len(baseline.gain):
+                gain[rows] = own_gain
+        return offset, gain
 
 
 def _matched(fitted: Preparation, series: Series) -> Series:
@@ -114,41 +187,6 @@ def _grid(fitted: Preparation, series: Series) -> tuple[Grid, bool]:
         )
     same = dated or (clock.averaged and not (clock.dated or own.dated))
     return make_grid(series.times, series.bounds, clock if same else own, fitted.reading["gaps"], []), dated
-
-
-def _expected(
-    fitted: Preparation, series: Series, grid: Grid, dated: bool, values: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    baseline, shape = fitted.baseline, values.shape
-    varies = len(baseline.level) or fitted.timing.cycles or baseline.trending.any()
-    offset, gain = (
-        np.zeros(shape if varies else shape[1]),
-        np.ones(shape if len(baseline.gain) else shape[1]),
-    )
-    if not varies:
-        return offset, gain
-    calendars = {Calendar(), *(cycle.calendar for cycle in fitted.timing.cycles)}
-    clocks = {calendar: grid.position(fitted.clock, calendar) for calendar in calendars} if dated else None
-    labelled = {label: number for number, label in enumerate(fitted.subjects or ())}
-    alike = Counter(fitted.fingerprints)
-    printed = {mark: number for number, mark in enumerate(fitted.fingerprints) if alike[mark] == 1}
-    for number, ends in enumerate(pairwise(np.searchsorted(grid.subject, np.arange(len(series.bounds))))):
-        rows = slice(*ends)
-        subject = printed.get(fingerprint(series.values[slice(*series.bounds[number : number + 2])]))
-        positions = None if clocks is None else {each: clock[rows] for each, clock in clocks.items()}
-        if subject is not None and not fitted.clock.dated:
-            positions = dict.fromkeys(calendars, grid.ticks[rows])
-        if subject is None:
-            label = series.subjects[number] if series.subjects else None
-            subject = 0 if len(fitted.fingerprints) == 1 else labelled.get(label or "")
-        sequence = NewSequence(subject, grid.ticks[rows], positions)
-        offset[rows], own_gain = expected(values[rows], sequence, baseline, fitted.timing)
-        if len(baseline.gain) and subject is None:
-            own_gain = gain_so_far((values[rows] - offset[rows]) / fitted.columns.spread_left)
-            gain[rows] = np.where(baseline.rescaled, own_gain, 1)
-        elif len(baseline.gain):
-            gain[rows] = own_gain
-    return offset, gain
 
 
 def fingerprint(values: Matrix) -> str:

@@ -10,7 +10,7 @@ import pandas as pd
 from scdm_dist.data.preparation import storage
 from scdm_dist.data.preparation.aligned import Aligned
 from scdm_dist.data.preparation.columns import Columns
-from scdm_dist.data.preparation.new_data import align
+from scdm_dist.data.preparation.new_data import NewData
 from scdm_dist.data.timeline.clock import Clock
 from scdm_dist.data.treatments.baseline import Baseline, Timing
 from scdm_dist.data.treatments.flats import HELD, INTERPOLATED
@@ -110,7 +110,7 @@ class Preparation:
         """
         from scdm_dist.data.read import read  # opening a saved run needs no readers
 
-        return align(self, read(data, **self.reading), as_recorded)
+        return NewData(self, read(data, **self.reading)).aligned(as_recorded=as_recorded)
 
     def save(self, folder: Path) -> None:
         storage.write(vars(self), Path(folder))

@@ -37,6 +37,9 @@ class Baseline:
             *(np.concatenate([getattr(part, each.name) for part in parts], -1) for each in fields(cls))
         )
 
+    def of(self, chosen: slice) -> "Baseline":
+        return Baseline(*(getattr(self, each.name)[..., chosen] for each in fields(self)))
+
     @property
     def levelled(self) -> np.ndarray:
         return np.count_nonzero(self.level, axis=0) > 0
