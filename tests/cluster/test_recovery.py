@@ -5,12 +5,15 @@ import os
 import resource
 import signal
 import sqlite3
+import tempfile
 import threading
 from contextlib import closing
 from functools import cache, partial
 
+import pandas as pd
 import pytest
 
+import scdm_dist as sd
 from benchmarks import recovery
 from benchmarks.local_cluster import local_cluster
 from benchmarks.recovery import (
@@ -44,6 +47,21 @@ def test_zero_one_and_two_workers_give_the_same_scores(cluster, baseline, preset
     expected = fit(SETTINGS[preset], workers=0)
     assert difference(fit(SETTINGS[preset], address=cluster.address, workers=1), expected) < 1e-4
     assert difference(baseline(preset)[0], expected) < 1e-4
+
+
+def test_workers_prepare_and_fit_data_on_disk_without_the_drivers_files(cluster, tmp_path, monkeypatch):
+    table = sd.simulate("var", variables=12, length=900)[0]
+    table.to_parquet(path := tmp_path / "a.parquet")
+    monkeypatch.setattr("scdm_dist.api.loading.WORKERS_FROM_VALUES", 0)
+    monkeypatch.setattr("scdm_dist.data.preparation.blocks._BLOCK_VALUES", 4000)
+    expected, files = sd.fit(path, 3, progress=False), []
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr("scdm_dist.api.loading.on_threads", None)
+    monkeypatch.setattr("scdm_dist.api.loading.room_for_data", lambda memory: 0)
+    watch = [lambda event: files.extend(tmp_path.glob("*.tiles"))]
+    run = sd.fit(path, 3, address=cluster.address, workers=2, listeners=watch, progress=False)
+    assert run.preparation.digest == expected.preparation.digest and not files
+    pd.testing.assert_frame_equal(run.edges(), expected.edges(), rtol=1e-3)
 
 
 @pytest.mark.parametrize(

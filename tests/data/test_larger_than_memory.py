@@ -14,12 +14,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import scdm_dist as sd
+from scdm_dist.api.loading import load
 from scdm_dist.config import Config
 from scdm_dist.data.disk import lazy
 from scdm_dist.data.disk.lazy import LazyArray, View, concatenate, sequences, take
 from scdm_dist.data.disk.scratch import Scratch
 from scdm_dist.data.preparation import blocks
 from scdm_dist.data.preparation.fit import prepare
+from scdm_dist.data.preparation.new_data import NewData
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -169,6 +171,39 @@ def test_no_array_the_size_of_the_data_is_made(tmp_path, monkeypatch):
     finally:
         tracemalloc.stop()
     assert peak < values.nbytes / 2
+
+
+def test_the_disk_changes_neither_the_fit_nor_its_check(tmp_path, monkeypatch):
+    monkeypatch.setattr(lazy, "PIECE_VALUES", 5000)
+    table, subject = sd.simulate("var", variables=12, length=900)[0], np.arange(900) // 300
+    table.iloc[100:130, 10] = np.nan
+    table.mul(1 + 3 * subject, axis=0).assign(subject=subject).to_parquet(path := tmp_path / "a.parquet")
+    whole = sd.fit(path, lag=3, progress=False)
+    checks = sd.check_graph(whole, path, progress=False)
+    assert len(whole.edges()) > 12 and whole.preparation.treatments()["scale"].all()
+    monkeypatch.setattr("scdm_dist.api.loading.room_for_data", lambda memory: 0)
+    pd.testing.assert_frame_equal(sd.fit(path, lag=3, progress=False).scores(), whole.scores())
+    pd.testing.assert_frame_equal(sd.check_graph(whole, path, progress=False).by_target, checks.by_target)
+
+
+def test_data_beyond_a_quarter_of_the_memory_goes_to_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr(lazy, "PIECE_VALUES", 50_000)
+    flows(3000).to_parquet(path := tmp_path / "a.parquet")
+    small, large = (load(path, Config(lag=2), memory, (0, None, None))[0] for memory in (2**20, 2**21))
+    assert isinstance(small.values, LazyArray) and isinstance(large.values, np.ndarray)
+
+
+def test_new_data_is_aligned_the_same_in_blocks():
+    tables = [flows(), 2 * flows(seed=1, start="2024-06-01")]
+    tables[0].iloc[200:230] = tables[0].iloc[199].to_numpy()
+    preparation = prepare(sd.read(tables), Config(lag=2))[1]
+    assert preparation.treatments()[["outages", "held", "scale"]].any().all()
+    whole, (values, scale) = (
+        preparation.apply(tables),
+        NewData(preparation, sd.read(tables)).stored(Scratch(0)),
+    )
+    np.testing.assert_allclose(np.asarray(values), whole.values, atol=1e-4)
+    np.testing.assert_allclose(np.asarray(scale), whole.scale)
 
 
 @pytest.fixture

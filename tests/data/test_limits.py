@@ -51,6 +51,14 @@ def test_a_job_that_cannot_fit_is_refused_before_it_starts():
         check_size(dataset, Config(preset="paper"), workers=100_000)
 
 
+def test_ten_times_the_rows_need_little_more_memory():
+    def needed(rows):
+        values, variables = np.broadcast_to(np.float32(0), (rows, 8600)), np.arange(8600)
+        return estimate_memory(Dataset(values, np.array([0, rows]), variables, variables), Config())
+
+    assert needed(175_296) < 4e9 and needed(1_752_960) < 1.25 * needed(175_296)
+
+
 def test_every_gate_of_an_edge_counts_towards_memory():
     dataset = Dataset(np.zeros((30, 5000), np.float32), np.array([0, 30]), np.arange(5000), np.arange(5000))
     one, four = (estimate_memory(dataset, Config(preset="paper", gates_per_edge=gates)) for gates in (1, 4))
