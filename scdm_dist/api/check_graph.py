@@ -8,10 +8,11 @@ import pandas as pd
 
 from scdm_dist.api.fit import fit
 from scdm_dist.api.loading import memory_bytes, scratch_for
+from scdm_dist.config.data import DataSettings
 from scdm_dist.data.disk.lazy import Matrix, take
 from scdm_dist.data.preparation.new_data import NewData
 from scdm_dist.data.priors import read_coordinates
-from scdm_dist.data.read import read
+from scdm_dist.data.read import read_within
 from scdm_dist.data.series import Series
 from scdm_dist.errors import InputError
 from scdm_dist.evaluation.checks import GraphChecks
@@ -60,7 +61,9 @@ def check_graph(
     preparation, rng = run.preparation, np.random.default_rng(seed)
     beside = run.config.model_dump(include={"covariates", "covariate_files"})
     budget = memory_bytes(memory)
-    new = NewData(preparation, read(data, scratch=scratch_for(budget), **preparation.reading | beside))
+    new = NewData(
+        preparation, read_within(scratch_for(budget), data, DataSettings(**preparation.reading | beside))
+    )
     (values, scale), bounds = new.stored(scratch_for(budget)), new.grid.bounds
     located = preparation.coordinates if coordinates is None else read_coordinates(coordinates, run.names)
     places = None if located is None else Places(located)

@@ -15,7 +15,7 @@ from scdm_dist.data.limits import room_for_data
 from scdm_dist.data.preparation import Preparation
 from scdm_dist.data.preparation.blocks import RawBlock, Treated, Treatment, on_threads
 from scdm_dist.data.preparation.fit import prepare
-from scdm_dist.data.read import read
+from scdm_dist.data.read import read_within
 from scdm_dist.errors import InputError
 from scdm_dist.presets import load_preset
 
@@ -46,7 +46,7 @@ def load(
 ) -> tuple[Dataset, Preparation, dict[str, float]]:
     """The dataset, how it was made, and the seconds that it took."""
     started = time.perf_counter()
-    series = read(data, config, scratch=scratch_for(memory))
+    series = read_within(scratch_for(memory), data, config)
     timings = {"read": time.perf_counter() - started}
     preset = load_preset(config.preset)
     started = time.perf_counter()

@@ -44,9 +44,11 @@ def regression_of(data: Any, graph: Any, lag: int | None) -> Regression:
     table = _edges_among(found, series.names)
     terms, names = table_terms(table, series.names, lag), series.names if series.named else None
     if not terms.edges.lag.any():
-        return Regression(series.values, series.bounds, terms, names, notes=direction_notes(table))
+        return Regression(
+            np.asarray(series.values), series.bounds, terms, names, notes=direction_notes(table)
+        )
     dataset, preparation = prepare(series, build_config(lag=int(terms.edges.lag.max()), duplicates=False))
-    return _prepared(dataset.values, dataset.bounds, terms, preparation)._replace(
+    return _prepared(np.asarray(dataset.values), dataset.bounds, terms, preparation)._replace(
         names=names, notes=direction_notes(table)
     )
 
@@ -66,14 +68,16 @@ def _from_static(data: Any, graph: Any) -> Regression:
         edges, variables = static_edges(graph)
         if variables != len(series.names):
             raise InputError(f"The graph has {variables:,} variables and the data has {len(series.names):,}.")
-        return Regression(series.values, series.bounds, static_terms(edges), names)
+        return Regression(np.asarray(series.values), series.bounds, static_terms(edges), names)
     if isinstance(graph, pd.DataFrame) and (labels := adjacency_names(graph, ordered=False)):
         if names is None and len(labels) == len(series.names):
             names = labels
         match_names(labels, names or series.names)
     table = _edges_among(graph, names or series.names)
     source, target = (pd.Index(names or series.names).get_indexer(table[end]) for end in ("source", "target"))
-    return Regression(series.values, series.bounds, static_terms(Edges(source, target, 0 * source)), names)
+    return Regression(
+        np.asarray(series.values), series.bounds, static_terms(Edges(source, target, 0 * source)), names
+    )
 
 
 def _from_run(data: Any, run: Run, lag: int | None) -> Regression:

@@ -30,6 +30,7 @@ from scdm_dist.errors import InputError
 @click.option(
     "--most-targets", default=256, show_default=True, metavar="N", help="Refit a sample of at most N targets."
 )
+@click.option("--memory", metavar="SIZE", help="Working memory per process, such as 2GiB.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @common.placement_options
 @common.quiet_option

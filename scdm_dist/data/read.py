@@ -52,12 +52,10 @@ _UNREAD = {
 }
 
 
-def read(
-    data: Any, settings: DataSettings | None = None, *, scratch: Scratch | None = None, **keywords: Any
-) -> Series:
+def read(data: Any, settings: DataSettings | None = None, **keywords: Any) -> Series:
     """Read a path, URL, DataFrame or array. A list of them, a folder or a pattern gives several sequences.
 
-    Keywords are the fields of `DataSettings`. With `scratch`, values that it has no room for stay on disk.
+    Keywords are the fields of `DataSettings`.
     """
     if settings is None or keywords:
         given = {name: getattr(settings, name) for name in DataSettings.model_fields} if settings else {}
@@ -65,6 +63,11 @@ def read(
             settings = DataSettings(**given | keywords)
         except ValidationError as error:
             raise InputError(str(error)) from error
+    return read_within(None, data, settings)
+
+
+def read_within(scratch: Scratch | None, data: Any, settings: DataSettings) -> Series:
+    """Values that `scratch` has no room for stay on disk."""
     series = _read(data, settings, scratch)
     unknown = [name for name in spelled_as(settings.ignore, series.ignored) if name not in series.ignored]
     if unknown and not isinstance(data, Series):

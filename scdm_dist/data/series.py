@@ -20,7 +20,7 @@ class Series:
     values: Matrix
     """float [row, variable], NaN where missing. May be the caller's own array, so it is never written to.
 
-    It is lazy only where `read` was given a `Scratch`.
+    It is lazy only from `read_within`.
     """
     bounds: np.ndarray
     """int64 [sequence + 1]. Sequence s is rows bounds[s]:bounds[s + 1]."""

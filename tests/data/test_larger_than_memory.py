@@ -22,6 +22,7 @@ from scdm_dist.data.disk.scratch import Scratch
 from scdm_dist.data.preparation import blocks
 from scdm_dist.data.preparation.fit import prepare
 from scdm_dist.data.preparation.new_data import NewData
+from scdm_dist.data.read import read_within
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -45,7 +46,7 @@ def flows(rows=400, columns=24, start="2024-03-20", seed=0):
 def assert_same_on_disk(data, **options):
     config = Config(lag=2, **options)
     whole, fitted = prepare(sd.read(data, config), config)
-    series = sd.read(data, config, scratch=Scratch(0))
+    series = read_within(Scratch(0), data, config)
     dataset, preparation = prepare(series, config, 1.0, Scratch(0))
     assert isinstance(series.values, LazyArray) and isinstance(dataset.values, LazyArray)
     np.testing.assert_array_equal(np.asarray(dataset.values), whole.values)
@@ -146,13 +147,13 @@ def test_an_npy_file_is_prepared_the_same_on_disk(shaped, tmp_path):
     assert_same_on_disk(path)
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(sd.InputError, match="ends before its last row"):
-        sd.read(path, scratch=Scratch(0))
+        read_within(Scratch(0), path, Config())
 
 
 def test_two_values_for_one_time_are_found_on_disk(tmp_path):
     pd.concat([flows(), flows()[7:8].assign(s22=1.0)]).to_parquet(tmp_path / "a.parquet")
     with pytest.raises(sd.InputError, match="s22 has two different values at 2024-03-20 07:00"):
-        sd.read(tmp_path / "a.parquet", scratch=Scratch(0))
+        read_within(Scratch(0), tmp_path / "a.parquet", Config())
 
 
 def test_no_array_the_size_of_the_data_is_made(tmp_path, monkeypatch):
@@ -165,7 +166,7 @@ def test_no_array_the_size_of_the_data_is_made(tmp_path, monkeypatch):
     config = Config(lag=2, cycles=False)
     tracemalloc.start()
     try:
-        series = sd.read(tmp_path / "a.parquet", scratch=Scratch(0))
+        series = read_within(Scratch(0), tmp_path / "a.parquet", Config())
         prepare(series, config, 1.0, Scratch(0), partial(blocks.on_threads, memory=1))
         peak = tracemalloc.get_traced_memory()[1]
     finally:
