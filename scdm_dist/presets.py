@@ -7,6 +7,7 @@ import numpy as np
 
 from scdm_dist.config import Config
 from scdm_dist.data.dataset import Dataset
+from scdm_dist.errors import InputError
 from scdm_dist.files import Arrays
 from scdm_dist.model.result import FitResult
 
@@ -32,8 +33,25 @@ def load_preset(name: str) -> Preset:
         from scdm_dist.config.paper import TRAIN_SHARE
         from scdm_dist.paper import stages as paper
 
-        return Preset(TRAIN_SHARE, paper.check, paper.discover, paper.forecaster, paper.readout)
+        return Preset(TRAIN_SHARE, _check_paper, paper.discover, paper.forecaster, paper.readout)
     from scdm_dist.discovery import stages
     from scdm_dist.model.earlier import structural_model
 
-    return Preset(1.0, stages.check, stages.discover, structural_model)
+    return Preset(1.0, stages.check, _discover_and_train, structural_model)
+
+
+def _check_paper(dataset: Dataset, config: Config) -> None:
+    from scdm_dist.paper.stages import check
+
+    if config.horizon:
+        raise InputError(
+            "Preset paper trains one step ahead only. Leave out horizon, or use the default preset."
+        )
+    check(dataset, config)
+
+
+def _discover_and_train(dataset: Dataset, config: Config, workspace: "Workspace") -> FitResult:
+    from scdm_dist.discovery.stages import discover
+    from scdm_dist.forecasting.stage import add_forecasts
+
+    return add_forecasts(dataset, config, workspace, discover(dataset, config, workspace))

@@ -10,6 +10,9 @@ from scdm_dist.cli import common
 @click.command("forecast")
 @common.run_argument
 @common.data_argument
+@click.option("--horizon", type=int, default=1, show_default=True, help="Steps ahead.")
+@click.option("--quantile", type=float, help="Such as 0.05 or 0.95, for the ends of a 90% interval.")
+@click.option("--future", type=int, default=0, metavar="N", help="Only the N rows after the end of DATA.")
 @click.option(
     "--out",
     type=common.FILE,
@@ -22,14 +25,18 @@ from scdm_dist.cli import common
 def command(
     run_folder: Path,
     data: tuple[str, ...],
+    horizon: int,
+    quantile: float | None,
+    future: int,
     out: Path | None,
     covariate_files: tuple[str, ...],
     device: str | None,
 ) -> None:
-    """Forecast each row of DATA from the rows before it."""
+    """Forecast each row of DATA from the rows before it, or the rows that come next."""
     from scdm_dist.data.read import read
+    from scdm_dist.results.forecast import forecast_pieces, write_pieces
     from scdm_dist.results.storage import load
-    from scdm_dist.results.tables import table_format, write_table
+    from scdm_dist.results.tables import table_format
 
     if out:
         table_format(out)
@@ -39,4 +46,4 @@ def command(
     if covariate_files:
         settings = settings | {"covariate_files": covariate_files, "covariates": run.config.covariates}
     series = read(list(data), **settings)
-    write_table(run.forecast(series, device), out, index=True)
+    write_pieces(forecast_pieces(run, series, horizon, quantile, future, device), out)

@@ -14,20 +14,22 @@ class TrainingSettings(Settings):
     """`paper` is SCDM as published."""
     lag: int | None = Field(None, ge=1)
     """Longest delay at which one variable may act on another, in time steps."""
+    horizon: int | None = Field(None, ge=1, le=1000)
+    """Also train the shared predictor, for forecasts up to this many steps ahead."""
     seed: int = Field(0, ge=0)
     """Fixes every random choice."""
     steps: int | None = Field(None, ge=0)
-    """Most outer steps."""
+    """Outer steps. Under the default preset, 0 trains no shared predictor, and more always train one."""
     tasks_per_step: Annotated[int, Field(ge=1)] | Literal["all"] | None = None
     """Targets sampled for each outer step."""
     episodes_per_step: int = Field(1, ge=1)
     """Episodes averaged in each outer step. More give workers more to do per exchange with the server."""
     support: int | None = Field(None, ge=1)
-    """Rows that a task adapts on."""
+    """Rows that a task adapts on, under preset paper."""
     query: int | None = Field(None, ge=1)
-    """Rows that score the adapted task."""
+    """Rows of each task: for each inner step, or under preset paper to score the adapted task."""
     inner_steps: int | None = Field(None, ge=0)
-    """Adaptation steps per task."""
+    """Steps that a worker takes in each episode."""
     latents: int = Field(0, ge=0)
     """Hidden drivers to model and report."""
     readout: Readout | None = None

@@ -1,29 +1,101 @@
-"""One-step forecasts of a whole table, a bounded number of rows at a time."""
+"""A run's forecasts: as a module, as a table in pieces, and in a file."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from itertools import chain
+from numbers import Integral, Real
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
+import pandas as pd
 
-from scdm_dist.model.forecaster import Forecaster
+from scdm_dist.errors import InputError
+from scdm_dist.files import atomic_path, local_path
+from scdm_dist.queries.forecast_rows import request_for
 
-VALUES_PER_BATCH = 2**23
-VALUES_PER_VARIABLE = 128
-"""Roughly what a forecaster holds for each variable of each row, besides its window."""
+if TYPE_CHECKING:
+    from scdm_dist.forecasting.forecaster import PathForecaster
+    from scdm_dist.model.forecaster import Forecaster
+    from scdm_dist.results.run import Run
+
+MOST_STEPS = 10_000
 
 
-def forecast_rows(
-    forecaster: Forecaster, values: np.ndarray, rows: np.ndarray, position: np.ndarray, device: torch.device
-) -> np.ndarray:
-    """Forecasts in the `rows` of an array like `values`, and NaN elsewhere.
+def forecaster(run: Run, horizon: int | None, quantile: float | None) -> Forecaster:
+    from scdm_dist.forecasting.forecaster import ForecastAt
 
-    `position` counts the earlier rows of each row's sequence. What lies before those is missing.
-    """
-    forecaster = forecaster.to(device)
-    back = np.arange(forecaster.window, 0, -1)
-    size = max(1, VALUES_PER_BATCH // (values.shape[1] * (VALUES_PER_VARIABLE + 8 * forecaster.window)))
-    forecasts = np.full(values.shape, np.nan, np.float32)
-    for some in np.split(rows, range(size, len(rows), size)):
-        windows = values[np.maximum(some[:, None] - back, 0)].astype(np.float32, copy=False)
-        windows[back > position[some, None]] = np.nan
-        with torch.no_grad():
-            forecasts[some] = forecaster(torch.from_numpy(windows).to(device)).cpu().numpy()
-    return forecasts
+    if horizon is None and quantile is None:
+        return run.model()
+    horizon = 1 if horizon is None else horizon
+    _check(horizon, quantile)
+    return ForecastAt(_paths(run, quantile), int(horizon), quantile).eval()
+
+
+def forecast_pieces(
+    run: Run,
+    data: Any,
+    horizon: int = 1,
+    quantile: float | None = None,
+    future: int = 0,
+    device: str | None = None,
+) -> Iterator[pd.DataFrame]:
+    """`Run.forecast`, some rows at a time. Bad input is refused before the first is asked for."""
+    _check(horizon, quantile, future)
+    request = request_for(run.preparation, data, run.lag, int(horizon), int(future))
+    from scdm_dist.execution.devices import choose_device  # after the checks, as torch loads slowly
+    from scdm_dist.queries.forecast import forecasts
+
+    fitted = ~np.isnan(run.result.target_facts["noise"])
+    return forecasts(_paths(run, quantile), run.preparation, request, fitted, quantile, choose_device(device))
+
+
+def write_pieces(pieces: Iterator[pd.DataFrame], path: Path | None) -> None:
+    """What `tables.write_table` would write of them all, with their index, while holding one at a time."""
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    from scdm_dist.results import tables
+
+    first = next(pieces)
+    pieces = chain([first], pieces)
+
+    def text(separator: str) -> Iterator[str]:
+        yield (header := "".join(tables._lines(first.head(0), True, separator)))
+        for piece in pieces:
+            yield "".join(tables._lines(piece, True, separator)).removeprefix(header)
+
+    if path is None:
+        sys.stdout.writelines(text(","))
+        return
+    suffix = tables.table_format(path)
+    with atomic_path(local_path(path)) as scratch:
+        if suffix == ".parquet":
+            with parquet.ParquetWriter(scratch, pa.Schema.from_pandas(first, preserve_index=True)) as writer:
+                for piece in pieces:
+                    writer.write_table(pa.Table.from_pandas(piece, preserve_index=True))
+            return
+        with pa.output_stream(scratch, compression="gzip" if suffix.endswith(".gz") else None) as file:
+            for lines in text(tables._SEPARATORS[suffix]):
+                file.write(lines.encode())
+
+
+def _paths(run: Run, quantile: float | None) -> PathForecaster:
+    from scdm_dist.forecasting.forecaster import PathForecaster, own_arrays
+
+    arrays = own_arrays(run.result.model)
+    if quantile is not None and not arrays:
+        raise InputError("This run has no quantiles. Fit again, with the default preset.")
+    return PathForecaster(run.model(), arrays).eval()
+
+
+def _check(horizon: Any, quantile: Any, future: Any = 0) -> None:
+    for name, steps, least in (("horizon", horizon, 1), ("future", future, 0)):
+        if isinstance(steps, bool) or not (isinstance(steps, Integral) and least <= int(steps) <= MOST_STEPS):
+            raise InputError(f"{name} is a number of steps from {least} to {MOST_STEPS:,}, not {steps!r}.")
+    if quantile is not None and not (isinstance(quantile, Real) and 0 < float(quantile) < 1):
+        raise InputError(f"quantile is a share between 0 and 1, such as 0.95, not {quantile!r}.")
+    if future and horizon != 1:
+        raise InputError("future forecasts each coming step from all the data. Leave out horizon.")

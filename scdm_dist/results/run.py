@@ -14,7 +14,6 @@ import pandas as pd
 
 from scdm_dist.config import Config
 from scdm_dist.config.training import Readout
-from scdm_dist.data.dataset import row_positions
 from scdm_dist.data.limits import check_memory
 from scdm_dist.data.preparation import Preparation
 from scdm_dist.errors import InputError
@@ -155,33 +154,31 @@ class Run:
         """The fitted equations as a torch module, in standardised units: by default a `StructuralModel`."""
         return load_preset(self.config.preset).model(self.result.model).eval()
 
-    def forecaster(self) -> Forecaster:
-        """The one-step forecast as a torch module, in standardised units."""
-        return self.model()
+    def forecaster(self, horizon: int | None = None, quantile: float | None = None) -> Forecaster:
+        """A torch module from a standardised window to the forecast at `horizon`. Without one, `model()`."""
+        from scdm_dist.results.forecast import forecaster
 
-    def forecast(self, data: Any, device: str | None = None) -> pd.DataFrame:
-        """Each row of `data` as forecast from the rows before it, in the data's units and under its label.
+        return forecaster(self, horizon, quantile)
 
-        The first `lag` rows of a sequence are left out, as are variables that were not fitted.
-        To see the next step, append a row of NaN. Where sequences share labels, the index is
+    def forecast(
+        self,
+        data: Any,
+        device: str | None = None,
+        *,
+        horizon: int = 1,
+        quantile: float | None = None,
+        future: int = 0,
+    ) -> pd.DataFrame:
+        """Each row of `data` as forecast from the rows at least `horizon` steps before it, in its units.
+
+        With `quantile`, the value that the row stays below with that probability. With `future`, only that
+        many rows after the end of each sequence. The first `lag + horizon - 1` rows of a sequence are left
+        out, as are variables that were not fitted. Where sequences share labels, the index is
         (sequence, label).
         """
-        aligned = self.preparation.apply(data)
-        position = row_positions(aligned.bounds)
-        rows = np.flatnonzero((position >= self.lag) & aligned.recorded)
-        if not len(rows):
-            raise InputError(
-                f"A forecast needs the {self.lag} rows before it. Give at least {self.lag + 1} rows."
-            )
-        from scdm_dist.execution.devices import choose_device  # after the checks, as torch loads slowly
-        from scdm_dist.results.forecast import forecast_rows
+        from scdm_dist.results.forecast import forecast_pieces
 
-        forecasts = forecast_rows(self.forecaster(), aligned.values, rows, position, choose_device(device))
-        fitted = ~np.isnan(self.result.target_facts["noise"])
-        known = (
-            fitted | aligned.columns.constant | (aligned.columns.copied & fitted[aligned.columns.original])
-        )
-        return aligned.restore(forecasts).set_axis(aligned.labels()).iloc[rows, known]
+        return pd.concat(forecast_pieces(self, data, horizon, quantile, future, device))
 
     def latent_scores(self) -> pd.DataFrame:
         """[latent, target]: how strongly each hidden driver acts on each variable."""

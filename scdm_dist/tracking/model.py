@@ -6,13 +6,20 @@ from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile
 
 import yaml
-from mlflow.models import Model
+from mlflow.models import Model, ModelSignature
 from mlflow.pyfunc import add_to_model
+from mlflow.types import ParamSchema, ParamSpec
 
 from scdm_dist.tracking.machine import MODEL_LIBRARIES, library_versions
 
 PACKAGE = Path(__file__).parents[1]
 LOADER = Path(__file__).with_name("scdm_model_loader.py")
+OPTIONS = [
+    ParamSpec("horizon", "long", 1),
+    ParamSpec("quantile", "double", 0.0),
+    ParamSpec("future", "long", 0),
+]
+"""MLflow drops the `params` of `predict` that the signature does not list."""
 
 
 def save_model(model: Model, run_files: list[Path], folder: Path) -> None:
@@ -28,6 +35,7 @@ def save_model(model: Model, run_files: list[Path], folder: Path) -> None:
         for file in PACKAGE.rglob("*.py"):
             archive.write(file, file.relative_to(PACKAGE.parent))
     _write_environment(folder)
+    model.signature = ModelSignature(params=ParamSchema(OPTIONS))
     add_to_model(model, LOADER.stem, "run", "code", conda_env="conda.yaml", python_env="python_env.yaml")
     model.save(folder / "MLmodel")
 

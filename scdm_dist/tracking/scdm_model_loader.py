@@ -10,8 +10,9 @@ class Forecaster:
         self.run = run
 
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> Any:
-        """One step ahead, as `Run.forecast` gives it."""
-        return self.run.forecast(model_input)
+        """`Run.forecast`, with `params` as its options. MLflow needs a default for `quantile`, which is 0."""
+        options = dict(params or {})
+        return self.run.forecast(model_input, quantile=options.pop("quantile", 0) or None, **options)
 
     def get_raw_model(self) -> Any:
         return self.run

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 from scdm_dist.credentials import without_credentials
 from scdm_dist.execution.events import Event, Measured, Recovered, StageFinished
-from scdm_dist.files import atomic_path
 from scdm_dist.tracking.address import store_name, tracking_uri
 from scdm_dist.tracking.channel import Channel
 from scdm_dist.tracking.machine import peak_memory
@@ -99,7 +98,7 @@ class Tracker:
         self._channel.send("dataset", digest=digest, profile={"variables": len(run.names)})
         self._log_curves(run.result.history)
         self._totals.update({f"seconds/{stage}": seconds for stage, seconds in run.timings.items()})
-        self._totals["variables"] = len(run.names)
+        self._totals |= _quality(run) | {"variables": len(run.names)}
         self._peaks = run.peak_memory
         self._channel.send("text", text="".join(f"{name}\n" for name in run.names), file="variables.txt")
         for name in (storage.EDGES, storage.SUMMARY, "report.html", "checks.json"):
@@ -122,6 +121,14 @@ class Tracker:
             rows = [(name, value, step, _now()) for step, value in points if not math.isnan(value)]
             for start in range(0, len(rows), BATCH):
                 self._channel.send("metrics", rows=rows[start : start + BATCH])
+
+
+def _quality(run: "Run") -> dict[str, float]:
+    """Figures to rank runs by. The gain is a mean over all targets, so a missed edge lowers it."""
+    measures = {"edges": len(run.edges()), **run.result.measures}
+    if len(gains := run.gains().get("gain", ())):
+        measures["mean_held_out_gain"] = float(gains.mean())
+    return {name: value for name, value in measures.items() if math.isfinite(value)}
 
 
 def _now() -> int:
@@ -172,6 +179,8 @@ def track(
         finally:
             tracker.end(status)
     if run_id_file and tracker.run_folder and channel.run_id:
+        from scdm_dist.files import atomic_path  # here, as it loads numpy
+
         with suppress(OSError), atomic_path(run_id_file.with_name(STORE_FILE)) as scratch:
             scratch.write_text(f"{store_name(uri)}\n", encoding="utf-8")
     if tracker.problem:

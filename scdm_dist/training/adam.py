@@ -64,3 +64,18 @@ class SparseRowAdam(Adam):
         values.addcdiv_(mean, spread, value=-rate)
         for whole, part in zip(wholes, parts, strict=True):
             whole.index_copy_(0, rows, part)
+
+
+class Nesterov(Adam):
+    """Plain steps with momentum, on the state that Adam keeps. Rows that are stepped alone have none."""
+
+    def __init__(self, values: Tensor, momentum: float) -> None:
+        super().__init__(values, 0)
+        self.momentum = momentum
+
+    def step(self, gradient: Tensor, rate: float) -> None:
+        self.mean.mul_(self.momentum).add_(gradient)
+        self.values.sub_(gradient.add(self.mean, alpha=self.momentum), alpha=rate)
+
+    def step_rows(self, rows: Tensor, gradient: Tensor, rate: float) -> None:
+        self.values.index_add_(0, rows, gradient, alpha=-rate)

@@ -17,7 +17,7 @@ class Plan:
     tasks_per_step: int
     sampler: Literal["uniform", "least_visited"]
     rate: float
-    """Adam's rate for the shared parameters."""
+    """The server's rate for the shared parameters."""
     gate_rate: float
     weight_decay: float
     clip_norm: float
@@ -35,6 +35,9 @@ class Plan:
     tasks_per_share: int | None = None
     """Cut each step into shares of at most this many tasks, so that its sums round alike on any number of
     workers. None gives each worker one share."""
+    momentum: float | None = None
+    """In place of Adam, take plain steps, with this Nesterov momentum for the shared parameters. It suits
+    episodes whose gradient is the distance that they moved."""
 
 
 class Trained(NamedTuple):

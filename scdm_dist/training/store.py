@@ -12,7 +12,7 @@ from scdm_dist.execution.parcel import Parcel
 from scdm_dist.execution.pool import ServerLostError
 from scdm_dist.files import Arrays
 from scdm_dist.tensors import on_device
-from scdm_dist.training.adam import Adam, DenseRowAdam, SparseRowAdam
+from scdm_dist.training.adam import Adam, DenseRowAdam, Nesterov, SparseRowAdam
 from scdm_dist.training.plan import Plan
 
 
@@ -27,6 +27,15 @@ class Share(NamedTuple):
     targets: np.ndarray
 
 
+def _optimisers(
+    plan: Plan, shared: Tensor, gates: Tensor
+) -> tuple[Adam, DenseRowAdam | SparseRowAdam | Nesterov]:
+    if plan.momentum is not None:
+        return Nesterov(shared, plan.momentum), Nesterov(gates, 0)
+    by_row = DenseRowAdam if plan.dense_gates else SparseRowAdam
+    return Adam(shared, plan.weight_decay), by_row(gates, plan.weight_decay)
+
+
 class ParameterStore:
     """Only a commit advances `step`, and every call names its step, so a repeated call changes nothing."""
 
@@ -34,8 +43,7 @@ class ParameterStore:
         """`state` is a `checkpoint()`, or just the initial `shared` and `gates`."""
         self.plan, self.device = plan, device
         shared, gates = (torch.tensor(state[name], device=device) for name in ("shared", "gates"))
-        self.shared = Adam(shared, plan.weight_decay)
-        self.gates = (DenseRowAdam if plan.dense_gates else SparseRowAdam)(gates, plan.weight_decay)
+        self.shared, self.gates = _optimisers(plan, shared, gates)
         self.best_shared, self.best_gates = shared.clone(), gates.clone()
         self.step = int(state.get("step", 0))
         # Entry s is the loss after s steps; for training, that of the step which led there.
@@ -96,7 +104,7 @@ class ParameterStore:
         return step < self.step
 
     def _commit(self) -> None:
-        """One Adam step on the clipped mean gradient. Nothing here waits for the device."""
+        """One step on the clipped mean gradient. Nothing here waits for the device."""
         plan = self.plan
         pushed = [self._pushed.pop(part) for part in range(len(self._pushed))]
         rows = np.concatenate([rows for rows, _ in pushed])

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import scdm_dist as sd
 from scdm_dist.model.posterior import GraphPosterior, by_false_discovery_rate
-from scdm_dist.results import forecast
+from scdm_dist.queries import forecast
 from tests.api.systems import chain, quick_fit
 
 

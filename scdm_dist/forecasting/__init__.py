@@ -1,0 +1,1 @@
+"""The shared predictor: its network, its training, and its blend with the structural model."""

@@ -1,0 +1,68 @@
+"""From errors to weights and quantiles. Errors are [origin, step, target], NaN if unscored."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr
+
+from scdm_dist.forecasting.forecaster import NORMAL_SCORES
+
+WEIGHTS = np.array([0, 0.25, 0.5, 0.7, 0.85, 1], np.float32)
+PRIOR_TAIL_ROWS = 10
+"""A target's own quantile counts as much as that of all targets once this many rows lie beyond it."""
+LEAST_GAIN = 0.01
+"""Of the absolute error. The structural model has less to get wrong on new data, so it wins near ties."""
+CUTS = (0.1, 0.5, 0.9)
+FEWEST_TESTED, MOST_TESTED = 5000, 2**16
+
+
+def mean_size(errors: np.ndarray) -> np.ndarray:
+    """[step, target]: the mean absolute error, or 0 where there is none."""
+    return np.nansum(np.abs(errors), 0) / np.maximum(np.isfinite(errors).sum(0), 1).astype(np.float32)
+
+
+def shared_gain(errors: np.ndarray, change: np.ndarray, last_change: np.ndarray, level: np.ndarray) -> float:
+    """The share of the absolute one-step error that one table of corrections for all targets removes.
+
+    Its cells are ranges of the forecast `change`, the `last_change` and the `level`, all [origin, target].
+    Where the model holds, errors depend on none of them.
+    """
+    size = mean_size(errors) + 1e-9
+    columns = np.stack((errors / size, change / size, last_change / size, level)).reshape(4, -1)
+    errors, *states = columns[:, np.isfinite(columns).all(0)][:, :MOST_TESTED]
+    if len(errors) < FEWEST_TESTED:
+        return 0.0
+    ranges = [np.digitize(state, np.quantile(state, CUTS)) for state in states]
+    cells = np.ravel_multi_index(ranges, [len(CUTS) + 1] * len(ranges))
+    corrected = errors - pd.Series(errors).groupby(cells).transform("median").to_numpy()
+    by_chance = len(np.unique(cells)) / len(errors)
+    return float(1 - np.abs(corrected).sum() / (np.abs(errors - np.median(errors)).sum() + 1e-9) - by_chance)
+
+
+def best_weights(errors: np.ndarray, rival: np.ndarray) -> np.ndarray:
+    """[step, target]: the weight on `rival` with the least absolute error.
+
+    One target's few rows are noisy, so its other steps and the other targets also count.
+    """
+    losses = np.log(np.stack([mean_size(errors + weight * (rival - errors)) for weight in WEIGHTS]) + 1e-9)
+    losses = (losses + losses.mean(1, keepdims=True) + 2 * losses.mean(2, keepdims=True)) / 4
+    return WEIGHTS[(losses + LEAST_GAIN * WEIGHTS[:, None, None]).argmin(0)]
+
+
+def error_quantiles(errors: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """[step, level, target], shrunk towards the quantiles of all targets' errors / `scale` [step, target]."""
+    levels, table = ndtr(NORMAL_SCORES)[:, None], []
+    for step, (own, size) in enumerate(zip(errors.transpose(1, 0, 2), scale, strict=True), 1):
+        pooled = _quantiles((own[:, size > 0] / size[size > 0]).reshape(-1, 1), levels) * size
+        # Forecasts that overlap share their errors.
+        tail = np.isfinite(own).sum(0) / np.sqrt(step) * np.minimum(levels, 1 - levels)
+        table.append(pooled + tail / (tail + PRIOR_TAIL_ROWS) * (_quantiles(own, levels) - pooled))
+    return np.maximum.accumulate(table, axis=1).astype(np.float32)
+
+
+def _quantiles(values: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """[level, column], without NaN. The k-th of n values is at level k / (n + 1), as a new one would find."""
+    ordered = np.nan_to_num(np.sort(np.pad(values, ((0, 1), (0, 0)), constant_values=np.nan), 0))
+    count = np.maximum(np.isfinite(values).sum(0), 1)
+    place = np.clip(levels * (count + 1) - 1, 0, count - 1)
+    lower, upper = (np.take_along_axis(ordered, at(place).astype(int), 0) for at in (np.floor, np.ceil))
+    return lower + place % 1 * (upper - lower)

@@ -1,0 +1,152 @@
+"""A worker's part in training: many steps of Adam on its own targets, for each exchange with the server.
+
+An episode returns (parameters pulled - parameters reached), the first-order meta-gradient of Reptile
+(Nichol et al. 2018). The server averages those of the shared network, and each target keeps its own gates.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from scdm_dist.execution.pool import Worker
+from scdm_dist.forecasting.network import SOURCE_STEPS, Wiring, pinball_loss, predict
+from scdm_dist.forecasting.pages import Page, ahead
+from scdm_dist.forecasting.seasons import phases_at
+from scdm_dist.tensors import on_device
+from scdm_dist.training.adam import Adam
+from scdm_dist.training.predictor import Parameters
+
+DATASET = "dataset"
+RATE, GATE_RATE, DECAY = 4e-3, 1.2e-2, 0.3
+WARM_UP_STEPS = 4
+UNKNOWN_PHASE_SHARE = 0.05
+"""Of the training rows, so that the network can also do without."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that a worker needs besides the dataset."""
+
+    wiring: tuple[np.ndarray, ...]
+    periods: np.ndarray
+    pages: list[np.ndarray]
+    validation_origins: np.ndarray
+    held_out: np.ndarray
+    seed: int
+    steps: int
+    episodes_per_step: int
+    inner_steps: int
+    rows: int
+    """For each target in each inner step."""
+    frozen: bool = False
+    """Whether only the gates move."""
+
+    def build(self, worker: Worker) -> "Episodes":
+        return Episodes(self, worker)
+
+
+class Episodes:
+    """A `Predictor`."""
+
+    def __init__(self, recipe: Recipe, worker: Worker) -> None:
+        self.recipe, self.device, self.dataset = recipe, worker.device, worker.shared[DATASET]
+        self.wiring = Wiring(*(on_device(part, self.device) for part in recipe.wiring))
+        self.held_out = on_device(ahead(recipe.held_out, self.wiring.horizon).copy(), self.device)
+        # Far steps have large errors that nothing removes, and would drown the near ones.
+        weights = torch.arange(1, self.wiring.horizon + 1, device=self.device) ** -0.75
+        self.step_weights = weights / weights.sum()
+        self.validation = self._read(recipe.validation_origins)
+        self._page: tuple[int, Page] | None = None
+
+    def episode_gradient(
+        self, parameters: Parameters, targets: np.ndarray, step: int
+    ) -> tuple[Tensor, Parameters]:
+        recipe, page = self.recipe, self._page_for(step)
+        random = np.random.default_rng([recipe.seed, 5, step, targets[0]])
+        shape = recipe.inner_steps, len(targets), recipe.rows
+        chosen = on_device(random.integers(len(page.origins), size=shape), self.device)
+        phased = on_device(random.random(shape) > UNKNOWN_PHASE_SHARE, self.device)
+        moved = Parameters(*(each.clone().requires_grad_() for each in parameters))
+        optimisers = [Adam(each.detach(), 0) for each in moved]
+        variables, total = on_device(targets, self.device), parameters.shared.new_zeros(())
+        with one_thread(), torch.enable_grad():
+            batches = self._cases(
+                page, variables.repeat(shape[0]), chosen.flatten(0, 1), False, phased.flatten(0, 1)
+            )
+            for inner, batch in enumerate(zip(*(each.chunk(shape[0]) for each in batches), strict=True)):
+                loss = self._loss(moved, *batch).sum()
+                gradients = torch.autograd.grad(loss, moved)
+                rates = (0 if recipe.frozen else RATE, GATE_RATE)
+                for adam, gradient, rate in zip(optimisers, gradients, rates, strict=True):
+                    rate *= self._schedule(step, inner)
+                    adam.values.mul_(1 - rate * DECAY)
+                    adam.step(gradient, rate)
+                total += loss.detach()
+        shared, gates = (start - end.detach() for start, end in zip(parameters, moved, strict=True))
+        return total / shape[0], Parameters(shared * len(targets), gates)
+
+    @torch.no_grad()
+    def validation_loss(self, parameters: Parameters, targets: np.ndarray) -> Tensor:
+        chosen = torch.arange(len(self.validation.origins), device=self.device)[None]
+        with one_thread():
+            return self._loss(
+                parameters, *self._cases(self.validation, on_device(targets, self.device), chosen, True)
+            )
+
+    def _schedule(self, episode: int, inner: int) -> float:
+        """Falls to zero over the whole training. Each episode warms up, as its Adam starts from nothing."""
+        recipe = self.recipe
+        done = episode // recipe.episodes_per_step + inner / recipe.inner_steps
+        return (1 - done / recipe.steps) * min(1, (inner + 1) / WARM_UP_STEPS)
+
+    def _cases(
+        self, page: Page, targets: Tensor, chosen: Tensor, held_out: bool, phased: Tensor | None = None
+    ) -> tuple[Tensor, ...]:
+        """The inputs, changes and weights of `targets` at the `chosen` origins [target, time]."""
+        wiring, origins = self.wiring, page.origins[chosen]
+        phases = phases_at(origins, on_device(self.recipe.periods, self.device))
+        inputs = wiring.inputs(
+            targets,
+            page.past(targets[:, None], chosen, wiring.window),
+            page.past(wiring.sources[targets, None], chosen[..., None], SOURCE_STEPS).mT,
+            phases if phased is None else phases.where(phased[..., None], torch.nan),
+        )
+        change = (page.future(targets[:, None], chosen) - inputs.last) / wiring.scale[targets, None]
+        scored = (self.held_out[origins] == held_out) & ~change.isnan()
+        weights = (
+            scored
+            * self.step_weights
+            / (scored.sum(1, keepdim=True).clamp_min(1) if held_out else chosen.shape[1])
+        )
+        return inputs.own, inputs.sources, change.nan_to_num(), weights
+
+    def _loss(
+        self, parameters: Parameters, own: Tensor, sources: Tensor, change: Tensor, weights: Tensor
+    ) -> Tensor:
+        return pinball_loss(predict(*parameters, own, sources, self.wiring.horizon), change, weights).sum(
+            (1, 2)
+        )
+
+    def _page_for(self, episode: int) -> Page:
+        number = episode % len(self.recipe.pages)
+        if self._page is None or self._page[0] != number:
+            self._page = number, self._read(self.recipe.pages[number])
+        return self._page[1]
+
+    def _read(self, origins: np.ndarray) -> Page:
+        return Page(self.dataset, origins, self.wiring.window, self.wiring.horizon, self.device)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Sums round differently on more threads, and training would amplify that into another answer."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

@@ -1,0 +1,148 @@
+"""A run's forecasts as differentiable modules. Series are [batch, time, variable] in `Dataset` units.
+
+    forecast = (1 - weight) * the model's rollout + weight * the shared predictor's median
+    quantile = forecast + width * that quantile of (held-out error / width)
+
+`weight` has an entry for each step and target. The width is the shared predictor's, and 1 without it.
+"""
+
+from statistics import NormalDist
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from scdm_dist.files import Arrays
+from scdm_dist.forecasting.network import SEASONS, SOURCE_STEPS, Prediction, Wiring, predict
+from scdm_dist.model.forecaster import Forecaster
+from scdm_dist.model.structural import StructuralModel
+
+PREFIX = "forecast/"
+"""Of this package's arrays in `FitResult.model`."""
+NORMAL_SCORES = np.linspace(-3.29, 3.29, 21)
+"""The levels of the tables of errors, from 0.0005 to 0.9995, with 0.05 and 0.95 among them."""
+SIMULATED_PATHS = 256
+_NETWORK = ("shared", "gates", "targets", *Wiring._fields)
+
+
+def own_arrays(model: Arrays) -> Arrays:
+    return {name.removeprefix(PREFIX): array for name, array in model.items() if name.startswith(PREFIX)}
+
+
+def last_steps(history: Tensor, steps: int) -> Tensor:
+    recent = history[:, -steps:]
+    return torch.nn.functional.pad(recent, (0, 0, steps - recent.shape[1], 0), value=torch.nan)
+
+
+def rollout(model: Forecaster, history: Tensor, steps: int) -> Tensor:
+    """Each forecast is fed back, within bounds: products of series could otherwise run away."""
+    window = last_steps(history, model.window)
+    bound = 10 + 3 * window.detach().nan_to_num().abs().amax(1)
+    rows = [model(window)]
+    for _ in range(steps - 1):
+        window = torch.cat((window[:, 1:], rows[-1][:, None]), 1)
+        rows.append(model(window).clamp(-bound, bound))
+    return torch.stack(rows, 1)
+
+
+class SharedPredictor(torch.nn.Module):
+    """The trained network. Its results are [batch, step, target]."""
+
+    shared: Tensor
+    gates: Tensor
+    targets: Tensor
+
+    def __init__(self, arrays: Arrays) -> None:
+        super().__init__()
+        for name in _NETWORK:
+            self.register_buffer(name, torch.tensor(arrays[name]))
+
+    @property
+    def wiring(self) -> Wiring:
+        return Wiring(*map(self.get_buffer, Wiring._fields))
+
+    def forward(self, history: Tensor, phases: Tensor | None = None) -> tuple[Tensor, ...]:
+        """The median, and the widths below and above it."""
+        wiring, targets = self.wiring, self.targets
+        windows = last_steps(history.to(self.shared), wiring.window).permute(2, 0, 1)
+        sources = windows[..., -SOURCE_STEPS:][wiring.sources[targets]].permute(0, 2, 3, 1)
+        phases = windows.new_full((SEASONS,), torch.nan) if phases is None else phases.to(windows)
+        last, own, read = wiring.inputs(targets, windows[targets], sources, phases)
+        scaled = predict(self.shared, self.gates, own, read, wiring.horizon)
+        change, below, above = Prediction(*(each * wiring.scale[targets, None] for each in scaled))
+        return tuple(each.permute(1, 2, 0).to(history.dtype) for each in (last + change, below, above))
+
+
+class PathForecaster(torch.nn.Module):
+    """Every step up to any horizon. Beyond the shared predictor's own, the model carries its path on."""
+
+    def __init__(self, model: Forecaster, arrays: Arrays) -> None:
+        """`arrays` are `own_arrays`. Preset `paper` and runs of version 0.2.0 have none."""
+        super().__init__()
+        self.model, self.arrays = model, arrays
+        self.network = SharedPredictor(arrays) if "shared" in arrays else None
+        self.window = max(model.window, self.network.wiring.window if self.network else 0)
+        self._spreads = torch.empty(0)
+
+    def forward(
+        self, history: Tensor, steps: int, quantile: float | None = None, phases: Tensor | None = None
+    ) -> Tensor:
+        """[batch, step, variable]. `phases` [batch, season] are those of the last row."""
+        near = min(steps, self.network.wiring.horizon) if self.network else steps
+        path = rollout(self.model, history, near)
+        if self.network:
+            median, below, above = (each[:, :near] for each in self.network(history, phases))
+            targets = self.network.targets
+            weights = torch.tensor(self.arrays["weights"][:near]).to(path)
+            path = path.index_copy(2, targets, path[..., targets].lerp(median, weights))
+        if steps > near:
+            path = torch.cat((path, rollout(self.model, torch.cat((history, path), 1), steps - near)), 1)
+        if quantile is None:
+            return path
+        errors = self._model_errors(steps, quantile).to(path).repeat(len(path), 1, 1)
+        if self.network:
+            ratios = _at_level(self.arrays["ratios"][:near], quantile).to(path)
+            errors[:, :near, targets] = ratios * above.where(ratios > 0, below)
+        return path + errors
+
+    def _model_errors(self, steps: int, quantile: float) -> Tensor:
+        """[step, variable]. Past the steps that were measured, errors grow as in simulations of the model."""
+        errors = _at_level(self.arrays["errors"][:steps], quantile)
+        if steps == len(errors):
+            return errors
+        if len(self._spreads) < steps:
+            assert isinstance(self.model, StructuralModel)
+            self._spreads = _simulated_spreads(self.model, steps)
+        spreads = self._spreads[len(errors) - 1 : steps].clamp_min(1e-12)
+        return torch.cat((errors, errors[-1] * spreads[1:] / spreads[0]))
+
+
+def _at_level(table: np.ndarray, quantile: float) -> Tensor:
+    """From [step, level, variable]: straight in the normal score, between the levels and beyond them."""
+    place = (NormalDist().inv_cdf(quantile) - NORMAL_SCORES[0]) / (NORMAL_SCORES[1] - NORMAL_SCORES[0])
+    lower = int(np.clip(place, 0, len(NORMAL_SCORES) - 2))
+    return torch.tensor(table[:, lower] + float(place - lower) * (table[:, lower + 1] - table[:, lower]))
+
+
+@torch.no_grad()
+def _simulated_spreads(model: StructuralModel, steps: int) -> Tensor:
+    """[step, variable]: the interquartile range of noisy paths from the mean."""
+    random, spreads = np.random.default_rng(0), []
+    window = model.noise.new_zeros(SIMULATED_PATHS, model.window, len(model.noise))
+    for _ in range(steps):
+        noise = torch.tensor(random.standard_normal(window[:, 0].shape)).to(window) * model.noise
+        row = model.step(window, noise).nan_to_num().clamp(-1e3, 1e3)
+        window = torch.cat((window[:, 1:], row[:, None]), 1)
+        spreads.append(row.quantile(0.75, dim=0) - row.quantile(0.25, dim=0))
+    return torch.stack(spreads).float().cpu()
+
+
+class ForecastAt(Forecaster):
+    """[batch, window, variable] -> [batch, variable]: the forecast `horizon` steps after the window."""
+
+    def __init__(self, paths: PathForecaster, horizon: int, quantile: float | None) -> None:
+        super().__init__()
+        self.paths, self.horizon, self.quantile, self.window = paths, horizon, quantile, paths.window
+
+    def forward(self, history: Tensor, phases: Tensor | None = None) -> Tensor:
+        return self.paths(history, self.horizon, self.quantile, phases)[:, -1]

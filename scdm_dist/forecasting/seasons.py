@@ -1,0 +1,84 @@
+"""Where in a day or a week each row lies. A cycle can change the dynamics, and not only the mean."""
+
+import numpy as np
+from scipy import fft
+from torch import Tensor
+
+from scdm_dist.data.dataset import Dataset
+from scdm_dist.data.preparation import Preparation
+from scdm_dist.data.preparation.aligned import Aligned
+from scdm_dist.data.treatments.cycles import Cycle
+from scdm_dist.files import Arrays
+from scdm_dist.forecasting.network import SEASONS
+
+USUAL_PERIODS = (7, 12, 24, 48, 52, 96, 144, 168, 288, 336, 365, 672, 720, 1440, 2016)
+"""Days, weeks and years in the usual sampling steps."""
+FEWEST_REPEATS = 4
+LEAST_RISE = 0.1
+"""Of the mean autocorrelation, from half a period to a whole one."""
+SAMPLE_ROWS, SAMPLE_VARIABLES = 2**14, 256
+PROFILE_HARMONICS = 8
+
+
+def find_seasons(dataset: Dataset) -> Arrays:
+    """`periods` [season], padded with NaN. Phase 0 is the first row, so the record must be unbroken.
+
+    They are those of the cycles that preparation removed. Without one, a usual period at which the series
+    repeat themselves will do, and its `profile` [wave, variable] is kept to place new data in it.
+    """
+    periods, found = sorted(dataset.periods)[:SEASONS], {}
+    if len(dataset.bounds) > 2:
+        periods = []
+    elif not periods:
+        variables = dataset.sources[:: -(-len(dataset.sources) // SAMPLE_VARIABLES)]
+        sample = np.nan_to_num(dataset.read(slice(0, min(dataset.rows, SAMPLE_ROWS)), variables))
+        if period := _repeating(sample):
+            periods = [period]
+            waves = _cycle(period).basis(np.arange(sample.shape[1]))
+            found["profile"] = np.zeros((waves.shape[1], dataset.variables), np.float32)
+            found["profile"][:, variables] = 2 * (sample @ waves).T / len(waves)
+    return found | {"periods": np.array([*periods, *[np.nan] * (SEASONS - len(periods))])}
+
+
+def _repeating(sample: np.ndarray) -> int | None:
+    rows = sample.shape[1]
+    power = np.square(np.abs(fft.rfft(sample, 2 * rows))).mean(0)
+    correlation = fft.irfft(power)[:rows] / rows
+    rises = {
+        period: correlation[period] - max(correlation[period // 2], correlation[period + period // 2], 0)
+        for period in USUAL_PERIODS
+        if FEWEST_REPEATS * period <= rows
+    }
+    return next((period for period, rise in rises.items() if rise > LEAST_RISE), None)
+
+
+def _cycle(period: int) -> Cycle:
+    return Cycle("season", period, tuple(range(1, min(PROFILE_HARMONICS, (period - 1) // 2) + 1)))
+
+
+def phases_at(rows: Tensor, periods: Tensor) -> Tensor:
+    """float32 [..., season]: the share of each period that has passed, at rows of the fitted record."""
+    return (rows[..., None] / periods % 1).float()
+
+
+def phases_of(aligned: Aligned, preparation: Preparation, seasons: Arrays) -> np.ndarray:
+    """[row, season] for new data: by its dates, or by how its first period matches the profile."""
+    periods, clock, columns = seasons["periods"], preparation.clock, preparation.columns
+    positions = np.full((len(aligned.values), len(periods)), np.nan)
+    if clock.dated and aligned.index.dtype.kind == "M":
+        positions[:] = np.round(clock.measure(aligned.index) - preparation.timing.spans[0, 0])[:, None]
+        return (positions / periods % 1).astype(np.float32)
+    cycles = preparation.timing.cycles
+    known = dict(zip(cycles, preparation.baseline.profile_of(cycles), strict=True))
+    if "profile" in seasons:
+        known = {_cycle(int(periods[0])): seasons["profile"]}
+    offset, scale = (np.broadcast_to(each, aligned.values.shape) for each in (aligned.offset, aligned.scale))
+    for cycle, profile in known.items():
+        for start, stop in zip(aligned.bounds, aligned.bounds[1:], strict=False):
+            if stop - start < cycle.period / 2:  # too little to tell
+                continue
+            rows = slice(start, min(stop, start + max(64, int(cycle.period))))
+            levels = (aligned.values[rows] * scale[rows] + offset[rows] - columns.center) / columns.spread
+            shift = cycle.find_shift(np.arange(len(levels)), levels, profile)
+            positions[start:stop, periods == cycle.period] = np.arange(stop - start)[:, None] + shift
+    return (positions / periods % 1).astype(np.float32)

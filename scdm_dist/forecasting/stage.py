@@ -1,0 +1,177 @@
+"""The stage after discovery: measure the model's forecasts, train the shared predictor, and blend the two."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from scdm_dist.config import Config
+from scdm_dist.data.dataset import Dataset
+from scdm_dist.data.wording import count
+from scdm_dist.execution.workspace import Workspace
+from scdm_dist.files import Arrays
+from scdm_dist.forecasting import calibration, network, pages
+from scdm_dist.forecasting.episodes import DATASET, Recipe
+from scdm_dist.forecasting.forecaster import PREFIX
+from scdm_dist.forecasting.plan import INNER_STEPS, rows_per_task, training_plan
+from scdm_dist.forecasting.scoring import Scorer, lowest_values, score
+from scdm_dist.forecasting.seasons import find_seasons
+from scdm_dist.forecasting.sources import nearest_ancestors, shown_parents
+from scdm_dist.model.result import FitResult
+from scdm_dist.training.loop import meta_train
+
+PREDICTOR = "shared-predictor"
+MODEL_FORECASTS, HELD_OUT_FORECASTS = 2**17, 2**22
+"""Budgets, in origins x steps x variables. Every fit pays the first."""
+FEWEST_ORIGINS, MOST_ORIGINS, MOST_MODEL_STEPS = 64, 1024, 12
+VALIDATION_ORIGINS = 192
+FEWEST_ROWS = 64
+UNASKED_GAIN, UNASKED_VALUES = 0.01, 50_000
+"""A fit without `horizon` trains only if `shared_gain` is above the first, and it has that many values."""
+
+
+def add_forecasts(dataset: Dataset, config: Config, workspace: Workspace, result: FitResult) -> FitResult:
+    workspace.pool.share(DATASET, dataset)
+    errors = _model_errors(dataset, config, workspace, result)
+    arrays = {
+        "errors": _error_table(dataset, result, errors["model"]),
+        "lowest": lowest_values(dataset, workspace),
+    }
+    measures, notes, history = _measures(errors["model"][:, :1], errors["last value"]), [], result.history
+    if config.steps != 0 and (config.horizon or config.steps or _worth_training(dataset, errors)):
+        horizon = config.horizon or 1
+        if len(pages.all_origins(dataset, horizon)) < FEWEST_ROWS:
+            notes.append(f"Too few rows to train for horizon {horizon}: forecasts are structural.")
+        else:
+            held_out = pages.held_out_rows(dataset, horizon, config.seed)
+            trained, history = _train(dataset, config, workspace, result, held_out, horizon)
+            blend, measures = _blend(dataset, config, workspace, result, held_out, trained)
+            arrays |= trained | blend
+            helped = np.count_nonzero(blend["weights"].any(0))
+            notes.append(
+                f"Trained the shared predictor {count(horizon, 'step')} ahead. It improves held-out "
+                f"forecasts of {helped:,} of {count(len(dataset.targets), 'target')}."
+            )
+    workspace.pool.share(DATASET, None)
+    return replace(
+        result,
+        model=result.model | {PREFIX + name: array for name, array in arrays.items()},
+        history=history,
+        notes=[*result.notes, *notes],
+        measures=result.measures | measures,
+    )
+
+
+def _model_errors(dataset: Dataset, config: Config, workspace: Workspace, result: FitResult) -> Arrays:
+    budget = MODEL_FORECASTS // dataset.variables
+    longest = int(np.diff(dataset.bounds).max())
+    steps = int(
+        np.clip(min(budget // (2 * FEWEST_ORIGINS), (longest - result.lag) // 4), 1, MOST_MODEL_STEPS)
+    )
+    origins = pages.all_origins(dataset, result.lag)
+    origins = pages.spread_out(
+        origins, int(np.clip(budget // steps, FEWEST_ORIGINS, MOST_ORIGINS)), config.seed
+    )
+    return score(dataset, workspace, Scorer(result.model, {}, steps), origins)
+
+
+def _error_table(dataset: Dataset, result: FitResult, errors: np.ndarray) -> np.ndarray:
+    """The model was fitted on these rows, so they are widened to the size of its errors on held-out folds."""
+    targets = dataset.targets
+    ratio = result.target_facts["noise"][targets] / np.maximum(result.model["noise"][targets], 1e-9)
+    widening = np.where(result.model["ranked"][targets], 1, np.nan_to_num(ratio).clip(1, 1.5))
+    quantiles = calibration.error_quantiles(errors, calibration.mean_size(errors))
+    table = np.zeros((*quantiles.shape[:2], dataset.variables), np.float32)
+    table[..., targets] = quantiles * widening
+    return table
+
+
+def _worth_training(dataset: Dataset, scores: Arrays) -> bool:
+    if dataset.rows * len(dataset.targets) < UNASKED_VALUES:
+        return False
+    errors, change = scores["model"][:, 0], (scores["last value"] - scores["model"])[:, 0]
+    return calibration.shared_gain(errors, change, scores["last change"], scores["level"]) > UNASKED_GAIN
+
+
+def _train(
+    dataset: Dataset,
+    config: Config,
+    workspace: Workspace,
+    result: FitResult,
+    held_out: np.ndarray,
+    horizon: int,
+) -> tuple[Arrays, Arrays]:
+    """The arrays of a `SharedPredictor`, and the losses on the way."""
+    plan, targets = training_plan(dataset, config), dataset.targets
+    parts = pages.pages(pages.all_origins(dataset), dataset.variables)
+    sources, strengths = nearest_ancestors(*shown_parents(result.posterior))
+    wiring = sources, _change_scales(dataset, parts[0], horizon), ~result.model["unit_root"]
+    seasons = find_seasons(dataset)
+    recipe = Recipe(
+        wiring,
+        seasons["periods"],
+        parts,
+        _held_out_origins(dataset, held_out, horizon, VALIDATION_ORIGINS, config.seed),
+        held_out,
+        config.seed,
+        steps=plan.steps,
+        episodes_per_step=plan.episodes_per_step,
+        inner_steps=config.inner_steps or INNER_STEPS,
+        rows=config.query or rows_per_task(plan),
+    )
+    workspace.pool.share(PREDICTOR, recipe)
+    initial = network.first_shared(horizon, config.seed), network.first_gates(strengths[targets], config.seed)
+    shared, gates, history = meta_train(workspace, PREDICTOR, initial, plan)
+    workspace.pool.share(PREDICTOR, None)
+    trained = {"shared": shared, "gates": gates, "targets": targets, **seasons}
+    return trained | dict(zip(network.Wiring._fields, wiring, strict=True)), history
+
+
+def _change_scales(dataset: Dataset, origins: np.ndarray, horizon: int) -> np.ndarray:
+    values = pages.Page(dataset, origins, 1, horizon, torch.device("cpu")).values.numpy()
+    squares = [
+        calibration.mean_size(np.square(values[:, step:] - values[:, :-step]).T)
+        for step in range(1, horizon + 1)
+    ]
+    return np.maximum.accumulate(np.sqrt(squares)).T.clip(1e-4).astype(np.float32, order="C")
+
+
+def _held_out_origins(
+    dataset: Dataset, held_out: np.ndarray, horizon: int, most: int, seed: int
+) -> np.ndarray:
+    origins = pages.all_origins(dataset)
+    return pages.spread_out(origins[np.any(pages.ahead(held_out, horizon)[origins], axis=1)], most, seed)
+
+
+def _blend(
+    dataset: Dataset,
+    config: Config,
+    workspace: Workspace,
+    result: FitResult,
+    held_out: np.ndarray,
+    trained: Arrays,
+) -> tuple[Arrays, dict[str, float]]:
+    horizon = trained["scale"].shape[1]
+    most = max(FEWEST_ORIGINS, HELD_OUT_FORECASTS // (horizon * dataset.variables))
+    origins = _held_out_origins(dataset, held_out, horizon, most, config.seed)
+    scores = score(dataset, workspace, Scorer(result.model, trained, horizon), origins)
+    seen = ~pages.ahead(held_out, horizon)[origins]
+    scores["model"][seen] = scores["network"][seen] = np.nan
+    weights = calibration.best_weights(scores["model"], scores["network"])
+    errors = scores["model"] + weights * (scores["network"] - scores["model"])
+    ratios = errors / np.where(errors > 0, scores["above"], scores["below"])
+    blend = {"weights": weights, "ratios": calibration.error_quantiles(ratios, np.ones_like(weights))}
+    return blend, _measures(errors, scores["last value"])
+
+
+def _measures(errors: np.ndarray, last_value: np.ndarray) -> dict[str, float]:
+    """At the first and last step: each target's absolute error over that of its last value, averaged."""
+    measures = {}
+    for step in {1, errors.shape[1]}:
+        both = np.stack((errors[:, step - 1], last_value[:, step - 1]), 1)
+        own, naive = calibration.mean_size(np.where(np.isnan(both).any(1, keepdims=True), np.nan, both))
+        if naive.any():
+            measures[f"relative_forecast_error/step_{step}"] = float(
+                np.mean(own[naive > 0] / naive[naive > 0])
+            )
+    return measures
