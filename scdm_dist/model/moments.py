@@ -44,6 +44,15 @@ class Moments:
         swept = sweep(gram.flatten(0, -3), chosen.flatten(0, -2)).view_as(gram)
         return Regression(swept, chosen, self.rows - chosen.sum(-1))
 
+    def ridge(self, penalty: Tensor) -> tuple[Tensor, Tensor]:
+        """For [batch] regressions: the weights that minimise error + sum(penalty * weight^2), and the inverse
+        of their Gram matrix with the penalty. An infinite penalty gives a weight of exactly 0.
+        """
+        gram = self.gram[:, :-1, :-1].clone()
+        gram.diagonal(dim1=1, dim2=2).mul_(1 + _TINY).add_(penalty.clamp_max(1e30) + _TINY)
+        inverse = _inverse(gram)
+        return (inverse @ self.gram[:, :-1, -1:])[..., 0] * penalty.isfinite(), inverse
+
 
 @dataclass(frozen=True)
 class Regression:

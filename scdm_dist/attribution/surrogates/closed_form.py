@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from scdm_dist.attribution.surrogates.additive import AdditiveSurrogate, moments
 from scdm_dist.attribution.surrogates.basis import SplineBasis, bends
@@ -15,6 +16,7 @@ from scdm_dist.errors import InputError
 from scdm_dist.execution.pool import Worker
 from scdm_dist.execution.workspace import Workspace
 from scdm_dist.files import Arrays
+from scdm_dist.model.moments import Moments
 
 KNOT_QUANTILES = (0.0, 0.07, 0.27, 0.5, 0.73, 0.93, 1.0)
 BENDS = len(KNOT_QUANTILES) - 1
@@ -135,13 +137,13 @@ def _padded(rows: list[np.ndarray]) -> np.ndarray:
 def _fit_block(worker: Worker, block: Block) -> Arrays:
     problem: Problem = worker.shared["surrogate"]
     design = _Design(problem, block, worker.device)
-    train, held_out = design.gram(problem.train), design.gram(problem.held_out)
+    train, held_out = design.moments(problem.train), design.moments(problem.held_out)
     penalty = _penalty(train, design.shape_penalty, design.groups)
-    residual = torch.nn.functional.pad(_solve(train, penalty), (0, 1), value=-1.0)
-    error = torch.einsum("ti,tij,tj->t", residual, held_out, residual)
-    spread = held_out[:, -1, -1] - held_out[:, 0, -1] ** 2 / held_out[:, 0, 0]
+    residual, gram = pad(train.ridge(penalty)[0], (0, 1), value=-1.0), held_out.gram
+    error = torch.einsum("ti,tij,tj->t", residual, gram, residual)
+    spread = gram[:, -1, -1] - gram[:, 0, -1] ** 2 / held_out.rows
     r2 = torch.where(spread > 1e-9, 1 - error / spread, torch.nan)
-    return {"weights": _solve(train + held_out, penalty).cpu().numpy(), "r2": r2.cpu().numpy()}
+    return {"weights": (train + held_out).ridge(penalty)[0].cpu().numpy(), "r2": r2.cpu().numpy()}
 
 
 class _Design:
@@ -173,8 +175,7 @@ class _Design:
         curve_groups = 1 + self.lines + np.repeat(np.arange(self.curves), BENDS)
         self.groups = self._tensor(np.concatenate([np.arange(1 + self.lines), curve_groups]))
 
-    def gram(self, rows: np.ndarray) -> Tensor:
-        """[target, column, column], summed over `rows`."""
+    def moments(self, rows: np.ndarray) -> Moments:
         targets, columns = self.used.shape
         gram = torch.zeros(targets, columns, columns, dtype=torch.float64, device=self.device)
         for tile in self._tiles(rows):
@@ -190,7 +191,7 @@ class _Design:
             if usable is not None:
                 design *= usable[:, None]
             gram.baddbmm_(design, design.mT)
-        return gram * (self.used[:, :, None] & self.used[:, None])
+        return Moments(gram * (self.used[:, :, None] & self.used[:, None]), gram[:, 0, 0])
 
     def _has_enough_complete_rows(self, rows: np.ndarray) -> Tensor:
         """Filling a missing parent with its mean weakens slopes, so do it only where rows would run out."""
@@ -208,21 +209,7 @@ class _Design:
         return torch.from_numpy(array).to(self.device)
 
 
-def _factor(gram: Tensor, penalty: Tensor) -> Tensor:
-    """The slight ridge keeps collinear parents and blank columns solvable."""
-    inner = gram[:, :-1, :-1]
-    ridge = 1e-9 * (inner.diagonal(dim1=1, dim2=2) + 1)
-    return torch.linalg.cholesky(inner + torch.diag_embed(penalty + ridge))
-
-
-def _solve(gram: Tensor, penalty: Tensor) -> Tensor:
-    """Weights [target, column]; exactly 0 where the penalty is infinite."""
-    kept = penalty.isfinite()
-    factor = _factor(gram, penalty.nan_to_num(posinf=1e30))
-    return torch.cholesky_solve(gram[:, :-1, -1:], factor)[..., 0] * kept
-
-
-def _penalty(gram: Tensor, shape: Tensor, groups: Tensor) -> Tensor:
+def _penalty(moments: Moments, shape: Tensor, groups: Tensor) -> Tensor:
     """One strength per curve and optional line, by MacKay's evidence updates.
 
     strength = noise * degrees of freedom / size^2. It runs off to infinity for a term that the data does
@@ -232,15 +219,14 @@ def _penalty(gram: Tensor, shape: Tensor, groups: Tensor) -> Tensor:
     def by_group(columns: Tensor) -> Tensor:
         return torch.zeros_like(columns).index_add_(1, groups, columns)[:, groups]
 
-    rows, moment = gram[:, 0, 0, None], gram[:, :-1, -1]
+    gram, rows = moments.gram, moments.rows[:, None]
     # A weak start would let many columns fit few rows exactly, and the noise would seem to be nil.
     strength = (100 * (shape > 0).sum(1, keepdim=True) / (rows + 1)).clamp_min(0.1).expand_as(shape)
     for _ in range(EVIDENCE_ROUNDS):
         penalty = strength * shape
-        inverse = torch.cholesky_inverse(_factor(gram, penalty))
-        weights = (inverse @ moment[..., None])[..., 0]
+        weights, inverse = moments.ridge(penalty)
         freedom = (inverse * gram[:, :-1, :-1]).sum(2).clamp_min(0)
-        error = gram[:, -1, -1:] - (weights * (moment + penalty * weights)).sum(1, keepdim=True)
+        error = gram[:, -1, -1:] - (weights * (gram[:, :-1, -1] + penalty * weights)).sum(1, keepdim=True)
         noise = (error / (rows - freedom.sum(1, keepdim=True)).clamp_min(1)).clamp_min(1e-8)
         size = by_group(shape * weights.square()).clamp_min(1e-30)
         strength = (SCEPTICISM * noise * by_group(freedom) / size).clamp(1e-6, 1e12)
