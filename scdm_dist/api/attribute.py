@@ -10,7 +10,8 @@ import torch
 
 from scdm_dist.api.batch import Batch
 from scdm_dist.api.surrogate import load_surrogate, predictor_surrogate
-from scdm_dist.attribution.effects import Effects, Labels, incomplete_note
+from scdm_dist.attribution.checks import doubt_notes
+from scdm_dist.attribution.effects import Effects, Labels
 from scdm_dist.attribution.jobs.job import Job
 from scdm_dist.attribution.jobs.request import check_result_fits, choose_outputs, job_from_arrays
 from scdm_dist.attribution.jobs.settings import checked_settings
@@ -102,12 +103,12 @@ def explained_blocks(
     params = job.settings.model_dump() | {"inputs": list(job.inputs.shape), "outputs": list(labels.outputs)}
     params["steps"] = job.on(job.home).steps
     with batch.session("attribute", params, recipe, str(job.home), small=len(job.blocks()) == 1) as session:
-        largest_gap, incomplete = 0.0, 0
+        largest_gap, doubts = 0.0, np.zeros(2, int)
         for block in explain(job, labels, session.workspace, batch.out):
             largest_gap = max(largest_gap, float(np.abs(block.gap).max()))
-            incomplete += block.incomplete
+            doubts += block.doubts
             yield block
-        for note in incomplete_note(incomplete, len(job.inputs)):
+        for note in doubt_notes(doubts, len(job.inputs)):
             session.workspace.emit(Noted(note))
         session.metrics["largest_gap"] = largest_gap
 

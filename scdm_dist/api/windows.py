@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from scdm_dist.api.attribute import explained_blocks
 from scdm_dist.api.batch import Batch
@@ -19,7 +20,7 @@ from scdm_dist.attribution.models.estimators import as_function
 from scdm_dist.attribution.models.exported import load_model, load_scaler
 from scdm_dist.attribution.names import match_names
 from scdm_dist.attribution.surrogates.base import Surrogate
-from scdm_dist.attribution.surrogates.predictor import ScaledForecaster
+from scdm_dist.attribution.surrogates.predictor import NarrowedForecaster, ScaledForecaster
 from scdm_dist.attribution.units import read_scaler
 from scdm_dist.data.read import read
 from scdm_dist.data.series import Series
@@ -55,6 +56,7 @@ def attribute_windows(
         raise InputError("--scaler tells how a --model's inputs are scaled. The run's forecaster needs none.")
     prepared, series = run.preparation, read(data, **run.preparation.reading)
     aligned = prepared.apply(series)
+    explained: Any
     if model is None:
         explained = ScaledForecaster(run.forecaster(), prepared.center, prepared.scale)
         rows, usual = lambda some: aligned.values[some] * prepared.scale + prepared.center, prepared.center
@@ -76,6 +78,12 @@ def attribute_windows(
     outputs = len(choose_outputs(trial, wanted, pd.Index(ends[:1]), run.names).outputs)
     if outputs > MOST_UNNAMED_OUTPUTS and not targets:
         raise InputError(f"The model has {outputs:,} outputs. Choose which to explain with --target.")
+    if (
+        targets
+        and isinstance(explained, ScaledForecaster)
+        and (part := explained.narrowed(torch.tensor(trial.outputs)))
+    ):
+        explained = NarrowedForecaster(*part)
     notes = []
     most = max(FEWEST_WINDOWS, OVERVIEW_ROWS // (outputs * window * len(run.names)))
     if outputs > 1 and not (targets or last) and len(ends) > most:

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 
+from scdm_dist.attribution.checks import by_variable, count_doubts, doubt_notes, gaps
 from scdm_dist.files import Arrays
 
 KINDS = ("direct", "indirect", "total")
 BEFORE = "(before the window)"
 """Stands for the variable in the row of credit that a window's first steps inherited."""
-LARGEST_MISS = 0.05
 
 
 @dataclass(frozen=True)
@@ -71,12 +71,12 @@ class Effects:
     @cached_property
     def notes(self) -> tuple[str, ...]:
         """Sentences on what limits the result."""
-        return self._labels.notes + incomplete_note(self.incomplete, len(self))
+        return self._labels.notes + doubt_notes(self.doubts, len(self))
 
     @property
-    def incomplete(self) -> int:
-        """How many inputs have effects that miss F(x) - F(b) by over 5%."""
-        return int((misses(self._arrays, self._labels.precision) > LARGEST_MISS).any(1).sum())
+    def doubts(self) -> np.ndarray:
+        """How many inputs have effects that are incomplete, and how many have effects that cancel."""
+        return count_doubts(self._arrays, self._labels.precision)
 
     @property
     def gap(self) -> np.ndarray:
@@ -113,7 +113,7 @@ class Effects:
 
     def summary(self) -> pd.DataFrame:
         """Per variable of `table`: the size of its summed credit, averaged over inputs and outputs."""
-        (direct, indirect), names = map(_by_variable, self._own()), self.names
+        (direct, indirect), names = map(by_variable, self._own()), self.names
         if "before" in self._arrays:
             direct, indirect = np.dstack([0 * self._earlier, direct]), np.dstack([self._earlier, indirect])
             names = (BEFORE, *names)
@@ -129,7 +129,7 @@ class Effects:
 
     @cached_property
     def _gap(self) -> np.ndarray:
-        return _gaps(self._arrays)
+        return gaps(self._arrays)
 
     @cached_property
     def _earlier(self) -> np.ndarray:
@@ -151,36 +151,6 @@ class Effects:
         return array if self._labels.several_outputs else array[0, ...]
 
 
-def misses(arrays: Arrays, precision: float) -> np.ndarray:
-    """[input, output]: the gap beyond rounding, as a share of F(x) - F(b).
-
-    Where credits cancel, that change is near 0, and their root sum of squares takes its place.
-    """
-    prediction, reference = arrays["prediction"], arrays["reference"]
-    total = (arrays["direct"] + arrays["indirect"]).reshape(*prediction.shape, -1)
-    size = np.maximum(np.abs(prediction - reference), np.linalg.norm(total, axis=2))
-    rounding = 10 * precision * np.maximum(np.abs(prediction), np.abs(reference))
-    return (np.abs(_gaps(arrays)) - rounding) / np.maximum(size, np.finfo(np.float32).tiny)
-
-
-def incomplete_note(incomplete: int, inputs: int) -> tuple[str, ...]:
-    if not incomplete:
-        return ()
-    return (
-        f"For {incomplete:,} of {inputs:,} inputs, the effects miss F(x) - F(b) by over {LARGEST_MISS:.0%}. "
-        "Raise `steps`, or give the sample estimator more baselines.",
-    )
-
-
-def _gaps(arrays: Arrays) -> np.ndarray:
-    credited = (_by_variable(arrays["direct"]) + _by_variable(arrays["indirect"])).sum(2)
-    return credited - (arrays["prediction"] - arrays["reference"])
-
-
-def _by_variable(effect: np.ndarray) -> np.ndarray:
-    return effect.reshape(*effect.shape[:2], -1, effect.shape[-1]).sum(2, dtype=np.float64)
-
-
 def summarise(table: pd.DataFrame | str | Path) -> pd.DataFrame:
     """`Effects.summary` from a long table, or from its Parquet file one row group at a time."""
     keys = ["input", "output", "variable"]
@@ -193,8 +163,8 @@ def summarise(table: pd.DataFrame | str | Path) -> pd.DataFrame:
     sums, cases = 0, 0
     for piece in pieces:
         sizes = piece.groupby(keys, observed=True, sort=False)[list(KINDS)].sum().abs().astype(float)
-        by_variable = sizes.groupby("variable", observed=True, sort=False)
-        sums, cases = sums + by_variable.sum(), cases + by_variable.count()
+        grouped = sizes.groupby("variable", observed=True, sort=False)
+        sums, cases = sums + grouped.sum(), cases + grouped.count()
     return _ranked(sums / cases)
 
 

@@ -74,3 +74,7 @@ def dense_reference(model, surrogate, x, baseline, hops, steps):
 def windows_of(series, length):
     """[window, time, variable]: every window of a table."""
     return np.lib.stride_tricks.sliding_window_view(np.asarray(series), length, axis=0).transpose(0, 2, 1)
+
+
+def last_x2(windows):
+    return windows[:, -1, 2]

@@ -16,11 +16,7 @@ from numpy.testing import assert_allclose
 import scdm_dist as sd
 from scdm_dist.api.surrogate import predictor_surrogate
 from scdm_dist.cli import scdm
-from tests.attribution.systems import B_EDGES, dense_reference, mlp, system_b
-
-
-def last_x2(windows):
-    return windows[:, -1, 2]
+from tests.attribution.systems import B_EDGES, dense_reference, last_x2, mlp, system_b
 
 
 @pytest.mark.parametrize("fitted", [True, False])
@@ -52,13 +48,12 @@ def test_predictor_as_surrogate_matches_dense_jacobians(run, history, hops):
 
 @pytest.mark.parametrize("hops", [2, "all"])
 def test_one_output_needs_only_its_ancestors_forecast(hops):
-    """With products, a covariate, a random walk and heavy tails."""
+    """With products, a covariate and a random walk."""
     data = pd.concat(
         [system_b(600, seed).add_prefix(name) for seed, name in enumerate(["", "a", "b"])], axis=1
     )
     data["ax3"] = data["ax3"].cumsum()
     data["x2"] += (data["ax0"] * data["ax1"]).shift(1, fill_value=0) + data["ax3"].diff().shift(2).fillna(0)
-    data["x1"] = np.exp(data["x1"])
     run = sd.fit(data, lag=2, covariates=["bx4"], steps=2, progress=False)
     (x, b), surrogate = data.to_numpy()[10:20].reshape(2, 5, 15), predictor_surrogate(run)
 

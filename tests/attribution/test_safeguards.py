@@ -11,6 +11,7 @@ from sklearn.preprocessing import MinMaxScaler, PowerTransformer, StandardScaler
 from torch import nn
 
 import scdm_dist as sd
+from scdm_dist.attribution import DifferentiableSCM
 from scdm_dist.attribution.effects import BEFORE, summarise
 from tests.attribution.systems import B_EDGES, CHAIN, chain_data, mlp, system_b, windows_of
 
@@ -53,6 +54,12 @@ def test_too_few_steps_get_a_note():
     x = chain_data(10)
     assert "Raise `steps`" in sd.attribute(model, x, steps=3).notes[0]
     assert sd.attribute(model, x, steps=500).notes == ()
+
+
+def test_effects_that_cancel_get_a_note():
+    steep = DifferentiableSCM(CHAIN, [None, lambda p: 30 * p[:, 0], lambda p: 30 * p[:, 0]])
+    assert "mostly cancel" in sd.attribute(lambda x: x[:, 2], [[1, 1, 1]], steep).notes[0]
+    assert sd.attribute(lambda x: x[:, 2], [[1, 31, 931]], steep).notes == ()
 
 
 @pytest.mark.parametrize("layer", [nn.LSTM, nn.GRU])

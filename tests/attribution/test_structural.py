@@ -13,7 +13,7 @@ from scdm_dist.attribution.surrogates.predictor import Standardiser
 from scdm_dist.attribution.surrogates.structural import StructuralSurrogate
 from scdm_dist.model import terms as codes
 from scdm_dist.model.structural import StructuralModel
-from tests.attribution.systems import dense_reference, mlp, windows_of
+from tests.attribution.systems import dense_reference, last_x2, mlp, system_b, windows_of
 
 
 def random_equations(variables, seed):
@@ -49,6 +49,21 @@ def random_equations(variables, seed):
     return StructuralSurrogate(StructuralModel(arrays), units, names, random.permutation(variables))
 
 
+def in_normal_scores(surrogate):
+    """A function whose Jacobian is that of the equations, with noise added to the normal scores."""
+
+    def scores(x):
+        z = surrogate.units(x[..., surrogate.order]).float().permute(2, 0, 1)
+        return surrogate.model.basis.transform(z).permute(1, 2, 0)[..., surrogate.order.argsort()]
+
+    def means(x):
+        z, back = surrogate.units(x[..., surrogate.order]), surrogate.order.argsort()
+        (slope,) = torch.autograd.grad(scores(x).sum(), x)
+        return (scores(x) - surrogate.model.innovations(z)[..., back]) / slope * surrogate.model.fitted[back]
+
+    return means
+
+
 @settings(max_examples=25)
 @given(
     st.integers(2, 5), st.integers(1, 5), st.integers(0, 999), st.sampled_from([1, 2, "all"]), st.booleans()
@@ -58,7 +73,7 @@ def test_matches_dense_jacobians_and_is_complete(variables, window, seed, hops, 
     x, b = np.random.default_rng(seed).normal(size=(2, window, variables))
     model = mlp(x.size) if reads_all else lambda p: p[:, window // 2, -1:].sin()
     effects = sd.attribute(model, x[None], surrogate, b, hops=hops, steps=2)
-    direct, indirect = dense_reference(model, surrogate, x, b, hops, 2)
+    direct, indirect = dense_reference(model, in_normal_scores(surrogate), x, b, hops, 2)
     slack = 1e-4 * (1 + np.abs(indirect).max())
     assert_allclose(effects.direct[0], direct, atol=slack)
     assert_allclose(effects.indirect[0], indirect, atol=slack)
@@ -138,3 +153,21 @@ def test_link_of_unknown_direction_is_named():
         effects = sd.attribute(lambda p: p[:, -1, :2].sum(1), windows_of(x, 2)[:4], surrogate)
         assert any("cannot tell the direction" in note for note in effects.notes)
         assert_allclose(effects.gap, 0, atol=1e-9)
+
+
+@pytest.mark.parametrize("kind", ["plain", "cycle", "heavy tails"])
+def test_credit_from_before_the_window_is_that_of_a_longer_window(kind):
+    data = system_b(1500) + (kind == "cycle") * 5 * np.sin(np.arange(1500) * np.pi / 12)[:, None]
+    data = np.exp(1.5 * data) if kind == "heavy tails" else data
+    run = sd.fit(data, lag=2, progress=False)
+    assert run.preparation.drifting.all() == (kind == "cycle")
+    assert run.model().basis.ranked.all() == (kind == "heavy tails")
+    long, forecaster = (
+        windows_of(data, 12)[::30],
+        (lambda x: x[:, -1, 2].log()) if kind == "heavy tails" else last_x2,
+    )
+    whole = sd.attribute(forecaster, long, run, steps=100)
+    effects = sd.attribute(forecaster, long[:, -3:], run, steps=100, history=long[:, :-3])
+    expected = whole.total[:, :-3].sum((1, 2))
+    assert np.abs(effects.before.sum((1, 2)) - expected).sum() < 0.15 * np.abs(expected).sum()
+    assert not any("cancel" in note for note in whole.notes)

@@ -22,6 +22,8 @@ def inherited(
     before_end = before_end.where(~before_end.isnan(), before_start + decay * (end - start)[:, :1])
 
     windows, histories = torch.cat([end[:, :lag], start[:, :lag]]), torch.cat([before_end, before_start])
-    gained = surrogate(torch.cat([histories, windows], 1))[:, lag:] - surrogate(windows)
-    first = torch.sub(*gained.chunk(2))
+    gained = (
+        surrogate.innovations(windows) - surrogate.innovations(torch.cat([histories, windows], 1))[:, lag:]
+    )
+    first = torch.sub(*gained.chunk(2)) * surrogate.per_innovation(start[:, :lag], end[:, :lag])
     return torch.nn.functional.pad(first, (0, 0, 0, start.shape[1] - first.shape[1]))

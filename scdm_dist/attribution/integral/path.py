@@ -99,10 +99,10 @@ def integrate(
     dtype: torch.dtype,
     inherited: Tensor | None = None,
 ) -> Tensor:
-    """[direct or indirect, path, output, ...]: the weighted sum over the given points, in float64.
+    """[kind, path, output, ...]: the weighted sum over the given points, in float64.
 
-    Without mechanisms this is plain integrated gradients. With `inherited`, which is e shaped like
-    `paths.change`, its parts of the direct and indirect effects follow on the first axis.
+    The kinds are the direct and indirect effects, and plain integrated gradients. With `inherited`, which is
+    e shaped like `paths.change`, its parts of the direct and indirect effects follow.
     """
     count, variables = len(paths.start), paths.start.shape[-1]
     order = None if mechanisms is None else mechanisms.order
@@ -122,11 +122,14 @@ def integrate(
     for gradient in slopes:
         credit = by_variable(gradient)
         settled, onward = _passed_back(jacobian, credit, hops)
-        parts = [] if earlier is None else [credit.sum(-1) * earlier]
-        direct = (credit * own).sum(-1)
+        direct, summed = (credit * own).sum(-1), credit.sum(-1)
         indirect = torch.zeros_like(direct) if onward is None else onward.sum(-1) * change[..., 0]
+        parts = [summed * change[..., 0]]
         if earlier is not None:
-            parts.append(torch.zeros_like(direct) if settled is None else settled.sum(-1) * earlier)
+            parts += [
+                summed * earlier,
+                torch.zeros_like(direct) if settled is None else settled.sum(-1) * earlier,
+            ]
         if settled is not None:
             indirect += settled.mul_(own).sum(-1)
         effects.append(torch.stack([direct, indirect, *parts]))

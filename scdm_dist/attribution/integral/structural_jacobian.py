@@ -3,6 +3,10 @@
 An *edge* here is a (source, target, lag). Its slope is a sum of *parts*, one for each way in which a factor
 of a term reads the source: coefficient * the term's other factor * the derivative of the factor's function.
 A function of the change x(t) - x(t - 1) makes a part at its own lag, and another at the next.
+
+The noise of a heavy-tailed variable adds to its normal score T(x), so
+J[i, j] = (d mean_j / d x_i) / T'(x_j). Were it added to x itself, the end of a spike would count as a huge
+innovation, to cancel the spike's own.
 """
 
 from collections.abc import Callable
@@ -89,23 +93,17 @@ class _Graph:
         """[time]: how many edges and parts are needed."""
         bounds = [0, *rank[lag == 0].unique_consecutive(return_counts=True)[1].cumsum(0).tolist()]
         self.levels, self.lagged = [slice(*ends) for ends in pairwise(bounds)], bounds[-1]
-        ranked = terms.where(model.basis.ranked[terms.targets])
-        rows = self.table.rows
-        self.ranked = ranked.targets, rows(ranked.first), rows(ranked.second), ranked.coefficients
 
     def slopes(self, z: Tensor) -> list[Tensor]:
         """[time][edge, point], at `z` [variable, time, point]."""
-        values, derivatives = self.table.at(z)
-        restoring = self.table.restoring(values, *self.ranked) if len(self.ranked[0]) else None
+        values, derivatives, stretch = self.table.at(z)
         slopes = []
         for t, (edges, parts) in enumerate(self.counts):
             part = derivatives.index_select(0, self.derivatives.at(t, parts)).mul_(self.coefficients[:parts])
             if self.any_products:
                 part *= values.index_select(0, self.partners.at(t, parts))
             slope = part.new_zeros(edges, part.shape[1]).index_add_(0, self.edge[:parts], part)
-            slopes.append(
-                slope if restoring is None else slope.mul_(restoring[t].index_select(0, self.targets[:edges]))
-            )
+            slopes.append(slope.div_(stretch[self.targets[:edges], t]) if self.table.any_ranked else slope)
         return slopes
 
 

@@ -44,8 +44,8 @@ class TermTable:
         series = series * (variable >= 0) + earlier * (self.variables + codes.CURVES * len(self.curved))
         return Rows(series * self.times, codes.lag_of(factors))
 
-    def at(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        """Both tables, at `z` [variable, step, point] in `Dataset` units."""
+    def at(self, z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Both tables and the slope of `Basis.transform`, at `z` [variable, step, point]."""
         pair = _elementwise(self.basis.transform, z) if self.any_ranked else (z, torch.ones_like(z[..., :1]))
         value, slope = (pad(each, (0, 0, 1, 0)) for each in pair)
         measured = (torch.arange(self.times, device=z.device) > 1)[:, None]
@@ -58,17 +58,7 @@ class TermTable:
         slopes, nows, befores = (each[self.curved, None] for each in (slope, now, before))
         one, bent = torch.ones_like(value[:1]), (by_value * slopes).addcmul_(by_change, nows)
         derivatives = [one, slope.expand_as(now), now, bent, before, by_change * befores]
-        return _stacked([one, value, change, curves]), _stacked(derivatives)
-
-    def restoring(
-        self, values: Tensor, targets: Tensor, first: Rows, second: Rows, weights: Tensor
-    ) -> Tensor:
-        """[step, variable, point]: the slope of `Basis.restore` at the sum of these terms."""
-        means = values.new_zeros(self.times - 1, self.variables, values.shape[1])
-        for t, mean in enumerate(means):
-            parts = values.index_select(0, first.at(t)).mul_(values.index_select(0, second.at(t)))
-            mean.index_add_(0, targets, parts.mul_(weights[:, None]))
-        return _elementwise(self.basis.restore, means.transpose(0, 1))[1].transpose(0, 1).contiguous()
+        return _stacked([one, value, change, curves]), _stacked(derivatives), pair[1]
 
     def _curves(self, value: Tensor, change: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """[variable, curve, time, point] each: the curves, and their derivatives by value and by change."""

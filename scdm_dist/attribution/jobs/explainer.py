@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from scdm_dist.attribution.effects import LARGEST_MISS, misses
+from scdm_dist.attribution.checks import LARGEST_MISS, misses
 from scdm_dist.attribution.integral.history import inherited
 from scdm_dist.attribution.integral.path import Paths, Slopes, integrate, quadrature
 from scdm_dist.attribution.integral.slopes import Differences, Gradients
@@ -59,7 +59,7 @@ class Explainer:
         with self._evaluating():
             inputs = self._tensor(task.inputs[rows])
             effects = inputs.new_zeros(
-                4 if task.lag else 2, len(inputs), len(task.outputs), *inputs.shape[1:]
+                5 if task.lag else 3, len(inputs), len(task.outputs), *inputs.shape[1:]
             )
             for owners, part in self._parts(block, inputs):
                 effects.index_add_(1, owners, part)
@@ -71,9 +71,10 @@ class Explainer:
             prediction = self._predict(task.inputs[rows])
             per_input = task.settings.method == "cig" and len(task.baselines) > 1
             reference = self._predict(task.baselines[rows]) if per_input else self._shared_reference
-            direct, indirect, *earlier = effects.to(self.dtype).cpu().numpy()
+            direct, indirect, plain, *earlier = effects.to(self.dtype).cpu().numpy()
             arrays = {"direct": direct, "indirect": indirect, "prediction": prediction}
             arrays["reference"] = np.broadcast_to(reference, prediction.shape).copy()
+            arrays["size"] = _size(plain)
             if earlier:
                 arrays["before"] = np.stack([part[:, :, : task.lag] for part in earlier], 1)
             if self.by_gradients:
@@ -114,7 +115,7 @@ class Explainer:
             paths = paths._replace(start=self._in_data_units(paths.start), change=paths.change * self.scale)
         effects = integrate(slopes, self.mechanisms, paths, self.task.settings.hops, self.dtype, earlier)
         if isinstance(slopes, Differences):
-            effects[0] += slopes.remainder
+            effects[[0, 2]] += slopes.remainder
         return effects
 
     def _inherited(
@@ -146,7 +147,7 @@ class Explainer:
                 (slopes,) = Gradients(lambda x: self._outputs(x)[:, [output]], paths, self.dtype, None)
                 credit += slopes.sum(0) * paths.change
             direct = credit[None].cpu().numpy()
-            found = {"direct": direct, "indirect": 0 * direct}
+            found = {"direct": direct, "indirect": 0 * direct, "size": _size(direct)}
             found |= {"prediction": prediction[..., output], "reference": reference[..., output]}
             if misses(found, torch.finfo(self.model.dtype).eps).max() <= LARGEST_MISS / 2:
                 return
@@ -166,7 +167,7 @@ class Explainer:
     def points(self) -> int:
         """How many path points fit in memory. Differences leave half of it to `calls`."""
         features, outputs = int(np.prod(self.task.inputs.shape[1:])), len(self.task.outputs)
-        point_bytes = features * (WORKING_COPIES * self.dtype.itemsize + 96 * outputs // self.steps)
+        point_bytes = features * (WORKING_COPIES * self.dtype.itemsize + 120 * outputs // self.steps)
         point_bytes += self.mechanisms.point_bytes if self.mechanisms else 0
         point_bytes += self.model.point_bytes if self.by_gradients else point_bytes + 128 * features * outputs
         best = (self.mechanisms and self.by_gradients and self.mechanisms.best_points) or MOST_POINTS
@@ -202,6 +203,10 @@ class Explainer:
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(np.array(array, np.float64, order="C")).to(self.device)
+
+
+def _size(effects: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(effects.reshape(*effects.shape[:2], -1), axis=2)
 
 
 def _pieces(index: np.ndarray, most: int) -> list[np.ndarray]:

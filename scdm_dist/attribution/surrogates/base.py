@@ -40,6 +40,14 @@ class Surrogate(nn.Module):
         index = None if self.names is None else pd.Index(self.names, name="variable")
         return pd.Series(self.held_out_r2, index=index, name="r2")
 
+    def innovations(self, x: Tensor) -> Tensor:
+        """The noise in each value, on the scale on which it is added."""
+        return x - self(x)
+
+    def per_innovation(self, start: Tensor, end: Tensor) -> Tensor | float:
+        """How far a value moves for one unit of `innovations`, on its way from `start` to `end`."""
+        return 1.0
+
     def _checked(self, x: Any, device: torch.device) -> Tensor:
         x = as_tensor(x, device)
         if x.shape[-1] != self.variables or (self.lag and x.ndim != 3):

@@ -1,6 +1,6 @@
 """A run's own predictor in the data's units, as a model to explain and as a surrogate."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -9,6 +9,9 @@ from torch import Tensor, nn
 from scdm_dist.attribution.surrogates.base import Surrogate
 from scdm_dist.model.forecaster import Forecaster
 from scdm_dist.model.structural import StructuralModel
+
+NUDGE = 1e-3
+"""Small enough to follow a slope, and large enough for float32."""
 
 
 class Standardiser(nn.Module):
@@ -29,6 +32,14 @@ class Standardiser(nn.Module):
         z = (x - self.center) / self.scale
         return z - z.detach().nan_to_num() * self.held
 
+    def through(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        """function(z), plus what the held variables add to it along their slopes."""
+        usual = function(self(x))
+        if not self.held.any():
+            return usual
+        nudge = NUDGE * self.held * (x - self.center) / self.scale
+        return usual + (function(self(x) + nudge) - usual) / NUDGE
+
     def restore(self, z: Tensor) -> Tensor:
         return z * self.scale + self.center
 
@@ -47,9 +58,11 @@ class ScaledForecaster(nn.Module):
         self.units = Standardiser(center, scale, held)
 
     def forward(self, x: Tensor) -> Tensor:
-        z = self.units(x[:, -self.window :]).float()
-        z = nn.functional.pad(z, (0, 0, self.window - z.shape[1], 0), value=torch.nan)
-        return self.units.restore(self.forecaster(z))
+        return self.units.restore(self.standardised(self.units(x[:, -self.window :])))
+
+    def standardised(self, z: Tensor) -> Tensor:
+        z = z[:, -self.window :].float()
+        return self.forecaster(nn.functional.pad(z, (0, 0, self.window - z.shape[1], 0), value=torch.nan))
 
     def narrowed(self, targets: Tensor) -> tuple["ScaledForecaster", Tensor] | None:
         """The same over only the variables that `targets` read, and those variables."""
@@ -73,3 +86,25 @@ class PredictorSurrogate(Surrogate):
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.stack([self.step(x[:, :t]) for t in range(x.shape[1])], 1).to(x.dtype)
+
+    def innovations(self, x: Tensor) -> Tensor:
+        def forecasts(z: Tensor) -> Tensor:
+            return torch.stack([self.step.standardised(z[:, :t]) for t in range(z.shape[1])], 1)
+
+        return x - self.step.units.restore(self.step.units.through(forecasts, x))
+
+
+class NarrowedForecaster(nn.Module):
+    """A `ScaledForecaster` that works out only some targets. Its other outputs are 0."""
+
+    kept: Tensor
+    input_dtype = ScaledForecaster.input_dtype
+
+    def __init__(self, part: ScaledForecaster, kept: Tensor) -> None:
+        super().__init__()
+        self.part = part
+        self.register_buffer("kept", kept)
+
+    def forward(self, x: Tensor) -> Tensor:
+        recent = x[:, -self.part.window :].index_select(2, self.kept)
+        return torch.zeros_like(x[:, -1]).index_copy(1, self.kept, self.part(recent))

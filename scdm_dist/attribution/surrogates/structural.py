@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from scdm_dist.attribution.surrogates.base import Surrogate
-from scdm_dist.attribution.surrogates.predictor import Standardiser
+from scdm_dist.attribution.surrogates.predictor import NUDGE, Standardiser
 from scdm_dist.attribution.surrogates.storage import write
 from scdm_dist.files import local_path
 from scdm_dist.model.structural import StructuralModel
@@ -37,6 +37,17 @@ class StructuralSurrogate(Surrogate):
         x = self._checked(x, self.order.device)
         expected = self.units.restore(self.model.expected(self.units(x[..., self.order])))
         return expected[..., self.order.argsort()].to(x.dtype)
+
+    def innovations(self, x: Tensor) -> Tensor:
+        """In `Dataset` units, or in normal scores."""
+        return self.units.through(self.model.innovations, x[..., self.order])[..., self.order.argsort()]
+
+    def per_innovation(self, start: Tensor, end: Tensor) -> Tensor:
+        ends = torch.stack([self.units(x[..., self.order]) for x in (start, end)], -1).transpose(0, 2).float()
+        low, high = ends.amin(-1) - NUDGE, ends.amax(-1) + NUDGE
+        scores = self.model.basis.transform(high) - self.model.basis.transform(low)
+        secant = ((high - low) / scores).where(scores > 0, 1).transpose(0, 2)
+        return (secant * self.units.scale)[..., self.order.argsort()]
 
     def save(self, path: str | Path) -> None:
         """Write one safetensors file, which `load_surrogate` reads."""
