@@ -1,4 +1,4 @@
-"""Accuracy of the default preset, given only `lag`, beside PCMCI, a group-lasso VAR and preset `paper`."""
+"""Accuracy of the default preset, given only `lag`, beside its peers and with each of its parts switched off."""
 
 import hashlib
 import json
@@ -11,24 +11,39 @@ import scdm_dist as sd
 from benchmarks import measure, peers
 from benchmarks.accuracy_cases import PUBLIC, QUICK, SIMULATED, Case, Problem
 
-METHODS = ("default", "paper", "group_lasso", "pcmci")
-PAPER_STEPS = 1500
-PCMCI_MOST_VARIABLES = 100
-LEAST_PRECISION = 0.9
+PEERS = ("pcmci_plus", "var_lingam", "partial_correlation", "group_lasso")
+MOST_PEER_VARIABLES = 100
+"""For the peers from other packages, which take hours beyond it."""
+VARIANTS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "paper": {"preset": "paper", "steps": 1500},
+    **{
+        f"no_{part}": {part: False}
+        for part in ("same_step", "instruments", "hidden_drivers", "interactions", "robust")
+    },
+}
 
 
-def score(method: str, case: Case, problem: Problem) -> dict[str, float]:
-    if method in ("default", "paper"):
-        preset = {"preset": "paper", "steps": PAPER_STEPS} if method == "paper" else {}
-        found = sd.fit(problem.data, lag=case.lag, progress=False, **preset, **case.settings)
-    else:
-        found = getattr(peers, method)(problem.series, case.lag)
-    return dict(sd.evaluate(found, problem.truth, top_k=case.top_k))
+def score(method: str, case: Case, problem: Problem) -> dict[str, Any]:
+    if method in PEERS:
+        return dict(
+            sd.evaluate(getattr(peers, method)(problem.series, case.lag), problem.truth, top_k=case.top_k)
+        )
+    run = sd.fit(problem.data, lag=case.lag, progress=False, **VARIANTS[method], **case.settings)
+    selected = sd.evaluate(run, problem.truth)
+    told = {
+        "selected precision": selected.precision,
+        "selected recall": selected.recall,
+        "selected F1": selected.f1,
+    }
+    return (
+        dict(sd.evaluate(run, problem.truth, top_k=case.top_k)) | told | {"grade": run.verdict.split(":")[0]}
+    )
 
 
-def cached_score(method: str, case: Case, problem: Problem, cache: Path | None) -> dict[str, float]:
-    """The default is what is being measured, so it is never read from the cache."""
-    if cache is None or method == "default":
+def cached_score(method: str, case: Case, problem: Problem, cache: Path | None) -> dict[str, Any]:
+    """The package is what is being measured, so only peers are read from the cache."""
+    if cache is None or method not in PEERS:
         return score(method, case, problem)
     key = hashlib.sha256(repr((case.lag, case.top_k, case.settings)).encode())
     for part in problem.series:
@@ -41,9 +56,9 @@ def cached_score(method: str, case: Case, problem: Problem, cache: Path | None) 
 
 
 def applies(method: str, case: Case, problem: Problem) -> bool:
-    if method == "pcmci" and problem.series[0].shape[1] > PCMCI_MOST_VARIABLES:
+    if method in peers.PACKAGES and problem.series[0].shape[1] > MOST_PEER_VARIABLES:
         return False
-    return not case.settings or method in ("default", "paper")
+    return not case.settings or method not in PEERS
 
 
 def row(name: str, case: Case, methods: list[str], data: Path, cache: Path | None) -> dict[str, Any]:
@@ -63,24 +78,23 @@ def row(name: str, case: Case, methods: list[str], data: Path, cache: Path | Non
     }
     cells |= {method: mean(method, case.measure) for method in methods} | {"target": case.target}
     if "default" in results:
-        floor = max(case.target, cells.get("group_lasso") or 0) if name == "voxel" else case.target
-        cells["verdict"] = measure.verdict(cells["default"], floor)
-        if name not in PUBLIC:
-            precision = fmean(result["precision"] for result in results["default"])
-            cells |= {"selected precision": precision, "selected recall": mean("default", "recall")}
-            cells[f"precision {LEAST_PRECISION}"] = measure.verdict(precision, LEAST_PRECISION)
+        cells["verdict"] = case.target and measure.verdict(cells["default"], case.target)
+        cells |= {
+            f"selected {what}": mean("default", f"selected {what}") for what in ("precision", "recall", "F1")
+        }
+        cells["grades"] = ", ".join(result["grade"] for result in results["default"])
     return cells
 
 
 def main() -> None:
     parser = measure.parser(__doc__, [*PUBLIC, *SIMULATED])
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
+    parser.add_argument("--methods", nargs="+", choices=[*VARIANTS, *PEERS], default=["default", *PEERS])
     parser.add_argument("--cache", type=Path, metavar="DIR", help="keep the peers' scores here")
     arguments = parser.parse_args()
     methods = list(arguments.methods)
-    if "pcmci" in methods and not peers.HAS_TIGRAMITE:
-        methods.remove("pcmci")
-        print("PCMCI is left out: `pip install tigramite` adds it.\n")
+    for method in set(methods) & set(peers.MISSING):
+        methods.remove(method)
+        print(f"{method} is left out: `pip install {peers.MISSING[method]}` adds it.\n")
     if not arguments.data:
         print("Public data is left out: `--data DIR` adds it.\n")
     groups = {"Public data": PUBLIC if arguments.data else {}, "Simulated, mean over seeds": SIMULATED}

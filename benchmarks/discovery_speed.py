@@ -66,18 +66,18 @@ def small(bench: Bench) -> Rows:
 
 
 def pcmci(bench: Bench) -> Rows:
-    """Additive, 100 variables x 1,000 steps, beside PCMCI"""
+    """Additive, 100 variables x 1,000 steps, beside PCMCI+"""
     ours = bench.fit("additive", 100, 1000)
     yield from (figure("seconds", ours.seconds), figure("AUPRC", ours.auprc))
-    if peers.HAS_TIGRAMITE:
+    if "pcmci_plus" not in peers.MISSING:
         system = build_system("additive", **bench.size(100, 1000))
-        peers.pcmci([system.series()[0].iloc[:, :3]], 1)  # loads and compiles
-        seconds, scores = measure.timed(lambda: peers.pcmci(system.series(), LAG))
+        peers.pcmci_plus([system.series()[0].iloc[:, :3]], 1)  # loads and compiles
+        seconds, scores = measure.timed(lambda: peers.pcmci_plus(system.series(), LAG))
         yield from (
-            figure("PCMCI seconds", seconds),
-            figure("PCMCI AUPRC", sd.evaluate(scores, system.truth()).auprc),
+            figure("PCMCI+ seconds", seconds),
+            figure("PCMCI+ AUPRC", sd.evaluate(scores, system.truth()).auprc),
         )
-        yield figure("times faster", seconds / ours.seconds, 10)
+        yield figure("times faster", seconds / ours.seconds, 50)
 
 
 def large(bench: Bench) -> Rows:

@@ -6,31 +6,50 @@ import numpy as np
 import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 
-HAS_TIGRAMITE = find_spec("tigramite") is not None
+PACKAGES = {"pcmci_plus": "tigramite", "var_lingam": "lingam"}
+MISSING = {method: package for method, package in PACKAGES.items() if not find_spec(package)}
 PENALTIES = np.geomspace(0.3, 0.001, 14)
 TUNING_TARGETS = 100
 HELD_OUT = 0.2
 
 
-def pcmci(series: list[pd.DataFrame], lag: int) -> pd.DataFrame:
-    """Tigramite's PCMCI with partial correlation. An edge scores its strongest lag."""
+def pcmci_plus(series: list[pd.DataFrame], lag: int) -> pd.DataFrame:
+    """Tigramite's PCMCI+ with partial correlation. An edge scores its strongest lag.
+
+    A pair that it links ranks above every other, and an edge that it orients scores only that way.
+    """
     from tigramite.data_processing import DataFrame
     from tigramite.independence_tests.parcorr import ParCorr
     from tigramite.pcmci import PCMCI
 
     mode = "multiple" if len(series) > 1 else "single"
     data = DataFrame(dict(enumerate(_standardised(series))), analysis_mode=mode)
-    found = PCMCI(data, ParCorr()).run_pcmci(tau_min=1, tau_max=lag, pc_alpha=0.05)
-    return _named(np.nan_to_num(np.abs(found["val_matrix"][:, :, 1:])).max(axis=2), series)
+    found = PCMCI(data, ParCorr()).run_pcmciplus(tau_min=0, tau_max=lag, pc_alpha=0.01)
+    scores = (np.nan_to_num(np.abs(found["val_matrix"])) + (found["graph"] != "")) * (found["graph"] != "<--")
+    return _named(scores.max(axis=2), series)
+
+
+def var_lingam(series: list[pd.DataFrame], lag: int) -> pd.DataFrame:
+    """The lingam package's VAR-LiNGAM. It takes one sequence, so several are joined."""
+    from lingam import VARLiNGAM
+
+    found = VARLiNGAM(lag, criterion=None, random_state=0).fit(np.concatenate(_standardised(series)))
+    return _named(np.abs(found.adjacency_matrices_).max(axis=0).T, series)
+
+
+def partial_correlation(series: list[pd.DataFrame], lag: int) -> pd.DataFrame:
+    """Of the residuals of a VAR. It has no direction."""
+    past, now = _lagged(series, lag)
+    ridge = 1e-3 * len(past) * np.eye(past.shape[1])
+    residuals = now - past @ np.linalg.solve(past.T @ past + ridge, past.T @ now)
+    residuals /= residuals.std(axis=0) + 1e-12
+    precision = np.linalg.inv(residuals.T @ residuals / len(now) + 1e-3 * np.eye(now.shape[1]))
+    return _named(np.abs(precision) / np.sqrt(np.outer(*[precision.diagonal()] * 2)), series)
 
 
 def group_lasso(series: list[pd.DataFrame], lag: int) -> pd.DataFrame:
     """A VAR with one group per edge and free own lags. Held-out rows choose the penalty."""
-    windows = np.concatenate(
-        [sliding_window_view(part.astype(np.float32), lag + 1, axis=0) for part in _standardised(series)]
-    )
-    past, now = windows[:, :, :-1].reshape(len(windows), -1), windows[:, :, -1]
-    past, now = past - past.mean(axis=0), now - now.mean(axis=0)
+    past, now = _lagged(series, lag)
     variables, split = now.shape[1], int((1 - HELD_OUT) * len(now))
 
     sample = np.arange(0, variables, -(-variables // TUNING_TARGETS))
@@ -82,8 +101,17 @@ class GroupLasso:
         return np.linalg.norm(weights.reshape(-1, self._lag, weights.shape[1]), axis=1)
 
 
+def _lagged(series: list[pd.DataFrame], lag: int) -> tuple[np.ndarray, np.ndarray]:
+    """Centred [row, variable * lag] and [row, variable]."""
+    windows = np.concatenate(
+        [sliding_window_view(part.astype(np.float32), lag + 1, axis=0) for part in _standardised(series)]
+    )
+    past, now = windows[:, :, :-1].reshape(len(windows), -1), windows[:, :, -1]
+    return past - past.mean(axis=0), now - now.mean(axis=0)
+
+
 def _standardised(series: list[pd.DataFrame]) -> list[np.ndarray]:
-    """Neither peer is given missing values: they are interpolated."""
+    """No peer is given missing values: they are interpolated."""
     whole = pd.concat(series).astype(float)
     center, scale = whole.mean(), whole.std().replace(0, 1)
     return [((part - center) / scale).interpolate().fillna(0).to_numpy() for part in series]

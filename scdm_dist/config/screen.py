@@ -10,6 +10,8 @@ class ScreenSettings(Settings):
     """Expected share of false edges in the selected graph."""
     same_step: bool = True
     """Look for edges that act within one time step. False keeps lagged edges only."""
+    instruments: bool = True
+    """Allow for sensor noise, and for readings that are means over their interval."""
     interactions: bool = True
     """Look for parents that act through a product."""
     robust: bool = True

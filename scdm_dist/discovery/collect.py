@@ -19,9 +19,7 @@ from scdm_dist.model.posterior import KNOWN_DIRECTION
 from scdm_dist.model.result import FitResult
 
 
-def collect(
-    sharding: Sharding, config: Config, state: State, pairs: Pairs, odds: Odds, misfit: bool
-) -> FitResult:
+def collect(sharding: Sharding, config: Config, state: State, pairs: Pairs, odds: Odds) -> FitResult:
     dataset = sharding.dataset
     state = replace(state, chosen=pairs.chosen_terms(state.chosen))
     adjusted = _fitted(sharding, state, current=True)
@@ -38,8 +36,8 @@ def collect(
         target_facts={name: np.where(wanted, predictive[name], np.nan) for name in ("noise", "gain")},
         model=_model(sharding, state, adjusted, predictive),
         treatments=_treatments(sharding.basis, state),
-        notes=_notes(sharding, config, state, misfit),
-        measures=_measures(state, pairs, odds, adjusted, predictive) | {"misfit": float(misfit)},
+        notes=_notes(sharding, config, state, odds.misfit),
+        measures=_measures(state, pairs, odds, adjusted, predictive),
     )
 
 
@@ -122,6 +120,8 @@ def _measures(
     measures = {
         "edges": pairs.selected.sum(),
         "decoy_share": min(1.0, (odds.decoys > 0).sum() * odds.decoy_weight / max(wins, 1)),
+        "misfit": odds.misfit,
+        "components": len(state.components),
         "least_correlation": min(least, 1.0),
     }
     if len(gains):

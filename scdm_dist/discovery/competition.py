@@ -19,6 +19,7 @@ from scdm_dist.model import terms as codes
 MOST_PRODUCT_ROUNDS = 4
 SHORTEST_FILTERED = 50
 """In shorter sequences, the filter that takes out sensor noise never settles."""
+FEWER_EDGES = 0.7
 STRICT_RATE = 1e-8
 """The prior rate of edges beside new drivers. A false edge would absorb the drivers' variance."""
 
@@ -72,15 +73,31 @@ class Competition:
         state = driver_search.broad_drivers(self.sharding, first, start, max(most, self.config.latents))
         if state is None:
             return found
-        other = self.complete(
-            self.round(replace(state, prior=start.prior._replace(rate=STRICT_RATE)), False, False)
-        )
-        drivers = other.round.state.find(Drivers)
-        assert drivers is not None
-        gain = (other.round.facts["score"] - found.round.facts["score"])[
-            self.dataset.sources
-        ].sum() - drivers.cost
-        return other if gain > drivers.loadings.size / 2 and other.edges < found.edges else found
+        other = self.complete(self._pruned(start, first, state))
+        likelier = self._score(other.round, 0.5) > self._score(found.round, 0.5)
+        return other if likelier and other.edges < FEWER_EDGES * found.edges else found
+
+    def _pruned(self, start: State, first: Round, state: State) -> Round:
+        """A round with the drivers of `state`, or with fewer: those fitted before any edge may stand in for edges."""
+
+        def searched(driven: State) -> Round:
+            strict = self.round(replace(driven, prior=start.prior._replace(rate=STRICT_RATE)), False, False)
+            return self.round(strict.state, False, False)
+
+        best, cost = searched(state), np.log(start.prior.rows) / 2  # the Bayesian information criterion
+        while (drivers := best.state.find(Drivers)) and driver_search.in_doubt(self.sharding, drivers):
+            fewer = searched(driver_search.started(self.sharding, first, start, drivers.count - 1))
+            if self._score(fewer, cost) < self._score(best, cost):
+                break
+            best = fewer
+        return best
+
+    def _score(self, found: Round, per_loading: float) -> float:
+        """Log likelihood plus the edges' log prior, less what the drivers cost."""
+        score, state = found.facts["score"][self.dataset.sources].sum(), found.state
+        if drivers := state.find(Drivers):
+            score -= drivers.cost + per_loading * drivers.loadings.size
+        return float(score)
 
     def with_instruments(self, found: Found) -> Found:
         if typical_length(self.dataset) < SHORTEST_FILTERED:

@@ -224,7 +224,8 @@ class Design:
         if gaps.observed is None:
             return torch.stack((reading, reading + 1), 1)
         chosen = self.rows_of(self.state.chosen, targets)
-        wanted = torch.cat(((reading + 1)[:, None], codes.first(chosen)), 1)
+        last = codes.factor(targets, codes.CHANGE * self.basis.unit_root[targets], 1)
+        wanted = torch.cat((last[:, None], codes.first(chosen)), 1)
         wanted = torch.cat((wanted, wanted + (codes.function_of(wanted) == codes.CHANGE)), 1)
         kept = gaps.seen(reading) & gaps.scored
         usable = kept.sum(1)

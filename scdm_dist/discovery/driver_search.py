@@ -18,6 +18,7 @@ MOST_DRIVERS = 8
 BANDS = 4
 LEAST_REACH = 4.0
 """A driver must move about this many series. Fewer are as likely to be a chain of ordinary edges."""
+SURE_REACH = 40
 SOUGHT_VALUES = 2**21
 """Drivers are sought in as many series as hold this many values: those most dependent within a step."""
 FIRST_TURNS = 8
@@ -69,16 +70,24 @@ def broad_drivers(sharding: Sharding, lagged: Round, blank: State, most: int) ->
         state = started(sharding, lagged, blank, count)
         drivers = state.find(Drivers)
         assert isinstance(drivers, Drivers)
-        # Loadings within their sampling error would make any driver look broad.
-        energy = (np.square(separated(drivers)[0].astype(float)) - 4 * LAGS / sharding.sample_rows).clip(
-            min=0
-        )
-        energy = energy / (1 + energy)
-        broad = int((np.square(energy.sum(1)) > LEAST_REACH * np.square(energy).sum(1)).sum())
+        broad = int((reach(sharding, drivers) > LEAST_REACH).sum())
         if broad == count:
             return state
         count = max(broad, count - 2)
     return None
+
+
+def reach(sharding: Sharding, drivers: Drivers) -> np.ndarray:
+    """[driver], strongest first: about how many series each moves."""
+    # Loadings within their sampling error would make any driver look broad.
+    energy = (np.square(separated(drivers)[0].astype(float)) - 4 * LAGS / sharding.sample_rows).clip(min=0)
+    energy = energy / (1 + energy)
+    return np.square(energy.sum(1)) / np.square(energy).sum(1).clip(min=1e-30)
+
+
+def in_doubt(sharding: Sharding, drivers: Drivers) -> bool:
+    """Whether edges could take the place of one of several."""
+    return drivers.count > 1 and reach(sharding, drivers).min() < SURE_REACH
 
 
 def latents(sharding: Sharding, lagged: Round, state: State, count: int) -> Arrays:

@@ -11,8 +11,9 @@ from scdm_dist.discovery import remnants
 from scdm_dist.discovery.calibration import false_share
 from scdm_dist.discovery.orientation import Orientation
 from scdm_dist.discovery.prior import EdgePrior, Evidence
-from scdm_dist.discovery.ranking import prior_log_odds
-from scdm_dist.discovery.rounds import by_target
+from scdm_dist.discovery.ranking import marginal_ratio, prior_log_odds
+from scdm_dist.discovery.ranking import strength as strength_of
+from scdm_dist.discovery.rounds import Round, by_target
 from scdm_dist.errors import RunError
 from scdm_dist.files import Arrays
 from scdm_dist.model import terms as codes
@@ -24,18 +25,19 @@ class Odds(NamedTuple):
 
     real: np.ndarray
     """[target, slot]"""
-    face_value: np.ndarray
-    """The same, before any allowance for remnants."""
+    strength: np.ndarray
+    """[target, slot]: what pairs are ranked by."""
     decoys: np.ndarray
     """Of every decoy that was scored."""
     decoy_weight: float
     """Targets per decoy trial."""
+    misfit: bool
 
 
 def posterior_odds(
-    dataset: Dataset, prior: EdgePrior, real: Evidence, trials: tuple[np.ndarray, Evidence], misfit: bool
+    dataset: Dataset, prior: EdgePrior, last: Round, trials: tuple[np.ndarray, Evidence], misfit: bool
 ) -> Odds:
-    (moved, decoys), sources = trials, real.sources
+    (moved, decoys), real, sources = trials, last.evidence, last.evidence.sources
     evidence, of_decoys = prior.weigh(real), prior.weigh(decoys)
     if np.isnan(evidence).any() or np.isnan(of_decoys).any():
         raise RunError("Some evidence came out as NaN. This is a fault in scdm-dist: please report it.")
@@ -47,13 +49,16 @@ def posterior_odds(
             remnants.SHARE * np.minimum(strongest[moved, None], strongest[decoys.sources]),
             prior.log_odds,
         )
-        evidence = remnants.tempered(evidence, remnants.needed(sources, evidence), prior.log_odds)
+        evidence = remnants.tempered(
+            evidence, remnants.needed(sources, evidence, marginal_ratio(last)), prior.log_odds
+        )
     context = prior_log_odds(sources, evidence, prior.log_odds, dataset.pairs)
     return Odds(
         evidence + context,
-        face_value + context,
+        strength_of(face_value + context, last),
         of_decoys[decoys.sources >= 0] + prior.log_odds,
         len(dataset.sources) / len(moved),
+        misfit,
     )
 
 
@@ -68,7 +73,7 @@ class Pairs:
     rises: np.ndarray
     """The sign of that term's slope."""
     evidence: np.ndarray
-    """softplus of the log-odds."""
+    """Its `ranking.strength`."""
     probability: np.ndarray
     """That the two are linked."""
     direction: np.ndarray
@@ -84,10 +89,10 @@ class Pairs:
         probability = np.minimum(expit(log_odds), 1 - false_share(log_odds, odds.decoys, odds.decoy_weight))
         keys = sources * dataset.variables + targets
         required = np.isin(keys, dataset.required @ [dataset.variables, 1])
-        direction, strength = np.ones(len(keys)), np.logaddexp(0, odds.face_value[at])
+        direction, strength = np.ones(len(keys)), odds.strength[at]
         if orientation is not None:
             free = codes.is_same_step(lead) & ~required & dataset.permits(targets, sources)
-            direction[free] = orientation.direction(sources[free], targets[free], strength[free])
+            direction[free] = orientation.direction(sources[free], targets[free], log_odds[free], odds.misfit)
         probability[required], strength[required] = 1, strength.max(initial=0) + strength[required]
         # A link of unknown direction adds nothing to a surer edge that runs the other way.
         back = _find(keys, targets * dataset.variables + sources)

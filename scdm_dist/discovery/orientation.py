@@ -22,6 +22,8 @@ FEWEST_JOINT, MOST_JOINT, MOST_NEIGHBOURS = 4, 7, 32
 STATE_ROWS = 5e7
 """A target's neighbours are scored jointly as far as all targets' states hold this many rows."""
 MOST_POOLED_TERMS = 24
+MISFIT_DOUBT = 0.1
+"""A direction within the step rests on the model, so it is never sure where the model does not hold."""
 
 
 class Orientation(NamedTuple):
@@ -34,7 +36,9 @@ class Orientation(NamedTuple):
     lagged_evidence: np.ndarray
     """[variable, slot] both: softplus of the log-odds in the model without same-step edges."""
 
-    def direction(self, sources: np.ndarray, targets: np.ndarray, evidence: np.ndarray) -> np.ndarray:
+    def direction(
+        self, sources: np.ndarray, targets: np.ndarray, evidence: np.ndarray, misfit: bool
+    ) -> np.ndarray:
         """The probability that edges with a same-step term and this much `evidence` run the way that they do.
 
         The odds from the orders are multiplied by how much more the source leads the target than the target
@@ -47,7 +51,9 @@ class Orientation(NamedTuple):
             for earlier, later in ((sources, targets), (targets, sources))
         )
         odds = ordered / (1 - ordered) * (1 + ahead) / (1 + behind)
-        return np.where(ahead > np.maximum(evidence / 2, ordering.REVERSIBLE), 1, odds / (1 + odds))
+        doubt = MISFIT_DOUBT * misfit
+        sure = ahead > np.maximum(evidence / 2, ordering.REVERSIBLE)
+        return np.where(sure, 1, (odds / (1 + odds)).clip(doubt, 1 - doubt))
 
 
 def orient(sharding: Sharding, lagged: Round, breadth: Breadth, seed: int) -> Orientation:

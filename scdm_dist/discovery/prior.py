@@ -45,12 +45,12 @@ class Evidence(NamedTuple):
 
 
 def kind_of(term: Any, lag: int) -> Any:
-    """Values, changes and curves at each lag from 0, then products."""
-    function = codes.function_of(term)
-    additive = (function - (function - codes.CURVE) * (function > codes.CURVE)) * (lag + 1) + codes.lag_of(
-        term
-    )
-    return additive + (3 * (lag + 1) - additive) * (codes.second(term) != codes.EMPTY)
+    """Values, changes, curves and then products, each by lag from 0. A product goes by its longer lag."""
+    function, partner = codes.function_of(term), codes.second(term)
+    family = function - (function - codes.CURVE) * (function > codes.CURVE)
+    family = family + (3 - family) * (partner != codes.EMPTY)
+    longer = codes.lag_of(partner) - codes.lag_of(term)
+    return family * (lag + 1) + codes.lag_of(term) + longer * (longer > 0)
 
 
 class EdgePrior(NamedTuple):
@@ -67,13 +67,13 @@ class EdgePrior(NamedTuple):
     @classmethod
     def vague(cls, lag: int, sources: int, rows: float) -> "EdgePrior":
         by_lag = 1 / np.sqrt(np.maximum(np.arange(lag + 1), 1))
-        kinds = np.append(np.outer([0.55, 0.15, 0.2], by_lag / by_lag.sum()), 0.1)
+        kinds = np.outer([0.55, 0.15, 0.2, 0.1], by_lag / by_lag.sum()).ravel()
         scales = np.full(len(SCALES), 1 / len(SCALES))
         return cls(min(0.2, 2 / max(sources, 1)), kinds, 0.3 * kinds, scales, 0.5, rows)
 
     @property
     def lag(self) -> int:
-        return len(self.first) // 3 - 1
+        return len(self.first) // 4 - 1
 
     @property
     def log_odds(self) -> float:
@@ -81,7 +81,8 @@ class EdgePrior(NamedTuple):
 
     def per_term(self, kinds: np.ndarray) -> np.ndarray:
         """Log probabilities of one term of each kind, from those of the kinds."""
-        terms = np.append(np.repeat([1, 1, codes.CURVES], self.lag + 1), TYPICAL_PARTNERS * self.lag**2)
+        lag_pairs = (2 * np.arange(self.lag + 1) - 1).clip(min=1)
+        terms = np.append(np.repeat([1, 1, codes.CURVES], self.lag + 1), TYPICAL_PARTNERS * lag_pairs)
         return np.log(kinds / terms)
 
     def term_costs(self) -> np.ndarray:

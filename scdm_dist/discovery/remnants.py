@@ -14,7 +14,7 @@ from scdm_dist.data.dataset import Dataset
 from scdm_dist.discovery.ranking import reversed_pairs
 
 SHARE, REVERSE_SHARE, STEEPNESS = 0.12, 1 / 3, 8.0
-MAJOR_SHARE = 0.25
+CANCELLING, MAJOR_SHARE = 0.1, 0.25
 CROWDING, SIGNIFICANCE = 1.5, 0.01
 """Minor edges must be this much more common within two steps of the major graph than elsewhere."""
 CLEAR_LOG_ODDS = 2.0
@@ -36,10 +36,10 @@ def is_major(sources: np.ndarray, evidence: np.ndarray, log_odds: float) -> np.n
     return (evidence + log_odds > CLEAR_LOG_ODDS) & (evidence >= MAJOR_SHARE * weaker_end(sources, evidence))
 
 
-def needed(sources: np.ndarray, evidence: np.ndarray) -> np.ndarray:
-    return np.maximum(
-        SHARE * weaker_end(sources, evidence), REVERSE_SHARE * reversed_pairs(sources, evidence)
-    )
+def needed(sources: np.ndarray, evidence: np.ndarray, marginal_ratio: np.ndarray) -> np.ndarray:
+    """An edge that shows only beside other parents merely cancels part of them, and needs more."""
+    beside = SHARE * weaker_end(sources, evidence) / np.minimum(1, marginal_ratio / CANCELLING)
+    return np.maximum(beside, REVERSE_SHARE * reversed_pairs(sources, evidence))
 
 
 def tempered(evidence: np.ndarray, needed: np.ndarray, log_odds: float) -> np.ndarray:

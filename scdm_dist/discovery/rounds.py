@@ -11,7 +11,7 @@ from scdm_dist.discovery.design import Decoys, Design
 from scdm_dist.discovery.nomination import Breadth, nominate
 from scdm_dist.discovery.prior import Evidence
 from scdm_dist.discovery.sandwich import Unevenness, source_discounts
-from scdm_dist.discovery.search import Candidates, source_evidence, stepwise, strongest_first
+from scdm_dist.discovery.search import Candidates, marginal_ratios, source_evidence, stepwise, strongest_first
 from scdm_dist.discovery.sharding import Sharding, Tensors
 from scdm_dist.discovery.state import Equations, State
 from scdm_dist.files import Arrays
@@ -25,7 +25,10 @@ class Round(NamedTuple):
     """With the new choice, and the prior that the round used."""
     evidence: Evidence
     facts: Arrays
-    """By target: its `score` (log likelihood plus log prior), its `rows`, and the scan's `same_step`."""
+    """By target: its `score` (log likelihood plus log prior), its `rows`, and the scan's `same_step`.
+
+    By slot: the `discount` of its evidence, and with a sandwich its `marginal` log likelihood ratio.
+    """
 
 
 def run_round(
@@ -124,6 +127,13 @@ def choose(
     if robust:
         discounts = source_discounts(design, targets, equation, fixed.shape[1], model, evidence, decoys)
         evidence["discount"] = evidence["discount"].maximum(discounts)
+        if (
+            design.state.heavy_tails
+        ):  # several terms can single out one row, and only chosen ones get a sandwich
+            evidence["in_turn"][..., 1:] *= (discounts > 0)[..., None]
+        evidence["marginal"] = marginal_ratios(
+            moments.fit(torch.cat((always, torch.zeros_like(held)), 1)), candidates
+        )
     return (
         evidence
         | equation_of(equation, model)

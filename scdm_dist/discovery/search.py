@@ -195,6 +195,14 @@ def source_evidence(fit: Regression, candidates: Candidates) -> dict[str, Tensor
     return result | {"sources": sources.where(result["terms"][..., 0] != codes.EMPTY, -1)}
 
 
+def marginal_ratios(own: Regression, candidates: Candidates) -> Tensor:
+    """[target, slot]: the log likelihood ratio of each source's best term, beside own history alone."""
+    fixed = own.chosen.shape[1] - candidates.terms.shape[1]
+    ratios = log_ratios(own.swept[:, fixed:, fixed:], own.chosen[:, fixed:], own.freedom, candidates.lengths)
+    best = torch.zeros_like(candidates.source_costs)
+    return best.scatter_reduce_(1, candidates.slots.flatten(1), ratios.repeat(1, 2), "amax")[:, :-1].float()
+
+
 def _one_by_one(
     block: Tensor, held: Tensor, freedom: Tensor, lengths: Tensor, costs: Tensor, discounts: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:

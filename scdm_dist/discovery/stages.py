@@ -49,7 +49,8 @@ def discover(dataset: Dataset, config: Config, workspace: Workspace) -> FitResul
     found = competition.complete(first)
     if config.hidden_drivers:
         found = competition.with_drivers(start, first, found)
-    found = competition.with_instruments(found)
+    if config.instruments:
+        found = competition.with_instruments(found)
     state = found.round.state
     if sharding.sampled and state.find(Drivers):
         state = refine(sharding, state, 1, all_rows=True)[0]
@@ -64,10 +65,10 @@ def discover(dataset: Dataset, config: Config, workspace: Workspace) -> FitResul
         dataset, last.evidence.sources, prior.weigh(last.evidence), prior.log_odds
     )
     decoys = decoy_evidence(sharding, state, breadth, config.seed)
-    odds = posterior_odds(dataset, prior, last.evidence, decoys, misfit)
+    odds = posterior_odds(dataset, prior, last, decoys, misfit)
     pairs = Pairs.of(dataset, last.evidence, odds, found.orientation, config.fdr)
 
-    result = collect(sharding, config, state, pairs, odds, misfit)
+    result = collect(sharding, config, state, pairs, odds)
     if config.latents:
         result.latents = driver_search.latents(sharding, first, state, config.latents)
     sharding.release()

@@ -5,7 +5,7 @@ import math
 from scdm_dist.data.wording import count
 from scdm_dist.model.result import FitResult
 
-LIMITS = {"decoy_share": (0.1, 0.4), "failing_share": (0.1, 0.3), "unstable_share": (0.2, 0.55)}
+LIMITS = {"decoy_share": (0.1, 0.5), "failing_share": (0.1, 0.22), "unstable_share": (0.2, 0.4)}
 """Up to the first figure a measure is strong. From the second it is weak."""
 GRADES = "Strong", "Fair", "Weak"
 SMALL_CORRELATION = 0.2
@@ -15,8 +15,10 @@ def verdict(result: FitResult, edges: int) -> str:
     measures = result.measures
     if not measures:
         return "Fair: this run measured no error rate on its data. Use check_graph to test its edges."
+    # A component is fitted, and so uncertain, and the decoys cannot test it.
+    assumed = bool(measures["misfit"] or measures["components"])
     if not edges or "failing_share" not in measures:
-        return _empty(measures["least_correlation"])
+        return _empty(measures["least_correlation"], assumed)
     # A share of few cases says little, so it counts only as far as it is clear of chance.
     cases = {
         "decoy_share": math.inf,
@@ -27,7 +29,7 @@ def verdict(result: FitResult, edges: int) -> str:
         (measures[name] > strong) + (measures[name] - 0.25 / math.sqrt(cases[name]) >= weak)
         for name, (strong, weak) in LIMITS.items()
     )
-    grade = max(grade, int(measures["undirected_share"] > 0.25 or measures["misfit"] > 0))
+    grade = max(grade, int(measures["undirected_share"] > 0.25 or assumed))
     sentences = [
         f"{GRADES[grade]}: {count(edges, 'edge')}, "
         + ("which can be relied on.", "best read as leads to confirm.", "not to be relied on.")[grade],
@@ -41,11 +43,13 @@ def verdict(result: FitResult, edges: int) -> str:
         sentences.append(f"The direction of {measures['undirected_share']:.0%} of them is unknown.")
     if measures["misfit"]:
         sentences.append("The model does not hold exactly, so some edges may be echoes of their neighbours.")
+    elif assumed:
+        sentences.append("The series share shocks or shifts that no edge explains, which were allowed for.")
     return " ".join(sentences)
 
 
-def _empty(least: float) -> str:
-    grade = GRADES[0 if least <= SMALL_CORRELATION else 1]
+def _empty(least: float, assumed: bool) -> str:
+    grade = GRADES[assumed or least > SMALL_CORRELATION]
     return (
         f"{grade}: no edge was found. A record of this length could miss an edge whose partial correlation "
         f"is below {least:.2f}, or whose delay is longer than the lag."

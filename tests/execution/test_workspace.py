@@ -32,3 +32,10 @@ def test_a_block_is_halved_until_it_fits_in_memory():
 
 def test_a_saved_block_is_not_run_again(tmp_path):
     assert run(doubling(7), checkpoints=tmp_path) == run(doubling(0), checkpoints=tmp_path)
+
+
+def test_a_truncated_block_is_run_again(tmp_path):
+    expected = run(doubling(7), checkpoints=tmp_path)
+    (saved,) = tmp_path.rglob("*.safetensors")
+    saved.write_bytes(saved.read_bytes()[:-8])
+    assert run(doubling(7), checkpoints=tmp_path) == expected

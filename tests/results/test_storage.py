@@ -116,3 +116,11 @@ def test_opening_a_run_loads_neither_torch_nor_the_readers(tmp_path):
     program = "import sys, scdm_dist; scdm_dist.load(sys.argv[1]).edges(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program, quick_fit().save(tmp_path)], text=True)
     assert {"torch", "scipy", "scdm_dist.data.read"}.isdisjoint(loaded.split())
+
+
+def test_findings_that_were_partly_zeroed_are_refused(tmp_path):
+    path = sd.fit(chain(), 2, progress=False).save(tmp_path / "run") / "findings.safetensors"
+    stored = path.read_bytes()
+    path.write_bytes(stored[:-400] + bytes(400))
+    with pytest.raises(sd.InputError, match="damaged"):
+        sd.load(path.parent)

@@ -158,23 +158,30 @@ def _posterior(drivers: Drivers, result: Arrays, places: np.ndarray) -> Drivers:
     )
 
 
-def separated(drivers: Drivers) -> tuple[np.ndarray, np.ndarray]:
-    """Scores [driver, variable] and states [record row, driver], rotated so that each moves few series.
+def rotation(drivers: Drivers) -> np.ndarray:
+    """[driver, new driver], strongest first: the rotation under which each moves few series (varimax).
 
-    Any rotation of the drivers fits equally well, so without this (varimax) each would mix the true ones.
+    Any rotation of the drivers fits equally well, so without this each would mix the true ones.
     """
     loadings = drivers.loadings.astype(float)
     balanced = loadings / (np.linalg.norm(loadings, axis=(1, 2), keepdims=True) + 0.3)
-    rotation = np.eye(drivers.count)
+    turn = np.eye(drivers.count)
     for _ in range(100):
-        turned = balanced @ rotation
+        turned = balanced @ turn
         energy = np.square(turned).sum(1, keepdims=True)
-        left, _, right = np.linalg.svd(np.einsum("vsa,vsb->ab", balanced, turned * (energy - energy.mean(0))))
-        rotation = left @ right
-    scores = np.linalg.norm(loadings @ rotation, axis=1).T
-    order = np.argsort(-np.square(scores).sum(1), kind="stable")
-    states = np.roll(drivers.states / drivers.root, LAGS // 2, 1).T @ rotation
-    return scores[order].astype(np.float32), (states / (states.std(0) + 1e-12))[:, order].astype(np.float32)
+        left, _, right = np.linalg.svd(
+            np.tensordot(balanced, turned * (energy - energy.mean(0)), ((0, 1), (0, 1)))
+        )
+        turn = left @ right
+    return turn[:, np.argsort(-np.square(loadings @ turn).sum((0, 1)), kind="stable")]
+
+
+def separated(drivers: Drivers) -> tuple[np.ndarray, np.ndarray]:
+    """Scores [driver, variable] and states [record row, driver], after their `rotation`."""
+    turn = rotation(drivers)
+    states = np.roll(drivers.states / drivers.root, LAGS // 2, 1).T @ turn
+    scores = np.linalg.norm(drivers.loadings @ turn, axis=1).T
+    return scores.astype(np.float32), (states / (states.std(0) + 1e-12)).astype(np.float32)
 
 
 def starting_series(design: Design, targets: Tensor, levels: bool) -> Tensors:

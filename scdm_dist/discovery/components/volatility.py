@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy.ndimage import convolve1d
 from torch import Tensor
 
 from scdm_dist.discovery.components.base import Component
@@ -31,19 +32,21 @@ class Volatility(Component):
 
 
 def fit_volatility(sharding: Sharding, state: State) -> Volatility | None:
-    """None if it is constant. A row is left out of its own window, so likelihood can choose the width."""
+    """None unless the local variance of half the series predicts that of the other half, and the reverse."""
     sums = sharding.map(
         "condition", _energy, state, sharding.dataset.sources, all_rows=True, all_curves=False
     )
-    energy, count = sums["sum_energy"], sums["sum_count"]
+    energies, counts = sums["sum_energy"], sums["sum_count"]
+    energy, count = energies.sum(0), counts.sum(0)
     overall = max(energy.sum() / max(count.sum(), 1), 1e-12)
     best, best_cost = None, (np.log(overall) + 1 - 2 * LEAST_GAIN) * count.sum() - 20
     for half in HALF_WIDTHS:
         kernel = 1 - np.abs(np.arange(-half, half + 1)) / (half + 1)
-        kernel[half] = 0
-        near_energy, near_count = (np.convolve(each, kernel)[half:-half] for each in (energy, count))
-        variance = (near_energy + 0.5 * overall) / (near_count + 0.5)
-        if (cost := (count * np.log(variance) + energy / variance).sum()) < best_cost:
+        kernel[half] = 0  # a row's own shock is no volatility
+        near_energy, near_count = (convolve1d(each, kernel, mode="constant") for each in (energies, counts))
+        others = ((near_energy + 0.5 * overall) / (near_count + 0.5))[::-1]
+        if (cost := (counts * np.log(others) + energies / others).sum()) < best_cost:
+            variance = (near_energy.sum(0) + 0.5 * overall) / (near_count.sum(0) + 0.5)
             best, best_cost = np.minimum(overall / variance, MOST_WEIGHT), cost
     return None if best is None else Volatility((best / np.average(best, weights=count)).astype(np.float32))
 
@@ -51,9 +54,10 @@ def fit_volatility(sharding: Sharding, state: State) -> Volatility | None:
 def _energy(design: Design, targets: Tensor) -> Tensors:
     assert design.state.equations is not None
     variance = design.rows_of(design.state.equations.variance, targets)[:, None]
-    sums = torch.zeros(2, design.dataset.rows, dtype=torch.float64, device=design.device)
+    sums = torch.zeros(2, 2, design.dataset.rows, dtype=torch.float64, device=design.device)
+    halves = torch.stack((targets % 2 == 0, targets % 2 == 1)).double()
     for chunk, residuals, roots in design.residuals(targets):
-        energy = residuals.square_().div_(variance).clamp_max_(WILD**2).sum(0, dtype=torch.float64)
-        count = (roots > 0).sum(0) * (len(targets) // len(roots))
-        sums.index_add_(1, on_device(chunk.rows.place, design.device), torch.stack((energy, count)))
+        energy = residuals.square_().div_(variance).clamp_max_(WILD**2)
+        parts = [halves @ part.double() for part in (energy, (roots > 0).expand_as(energy))]
+        sums.index_add_(2, on_device(chunk.rows.place, design.device), torch.stack(parts))
     return {"sum_energy": sums[0], "sum_count": sums[1]}
