@@ -1,4 +1,4 @@
-"""Accuracy of the default preset, given only `lag`, beside its peers and with each of its parts switched off."""
+"""Accuracy of the default preset, given only `lag`, beside its peers and with each part switched off."""
 
 import hashlib
 import json

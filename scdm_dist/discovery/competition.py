@@ -78,7 +78,7 @@ class Competition:
         return other if likelier and other.edges < FEWER_EDGES * found.edges else found
 
     def _pruned(self, start: State, first: Round, state: State) -> Round:
-        """A round with the drivers of `state`, or with fewer: those fitted before any edge may stand in for edges."""
+        """A round with the drivers of `state`, or fewer: fitted before any edge, some stand in for edges."""
 
         def searched(driven: State) -> Round:
             strict = self.round(replace(driven, prior=start.prior._replace(rate=STRICT_RATE)), False, False)

@@ -47,10 +47,10 @@ def discover(dataset: Dataset, config: Config, workspace: Workspace) -> FitResul
     competition = Competition(sharding, config)
     first = competition.round(start, curves=False, products=False)
     found = competition.complete(first)
-    if config.hidden_drivers:
-        found = competition.with_drivers(start, first, found)
     if config.instruments:
         found = competition.with_instruments(found)
+    if config.hidden_drivers:
+        found = competition.with_drivers(start, first, found)
     state = found.round.state
     if sharding.sampled and state.find(Drivers):
         state = refine(sharding, state, 1, all_rows=True)[0]
