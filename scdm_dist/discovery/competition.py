@@ -19,6 +19,8 @@ from scdm_dist.model import terms as codes
 MOST_PRODUCT_ROUNDS = 4
 SHORTEST_FILTERED = 50
 """In shorter sequences, the filter that takes out sensor noise never settles."""
+TURNS = 4
+"""Of EM for the drivers, after each round."""
 FEWER_EDGES = 0.7
 STRICT_RATE = 1e-8
 """The prior rate of edges beside new drivers. A false edge would absorb the drivers' variance."""
@@ -30,7 +32,7 @@ class Found(NamedTuple):
     lagged: Round
     """The last round without same-step edges."""
     inexact: bool = False
-    """Whether the readings are clearly not the true values."""
+    """Whether it rests on estimates of true values or of drivers, whose errors leave remnants."""
 
     @property
     def strength(self) -> np.ndarray:
@@ -55,7 +57,7 @@ class Competition:
             found.state, prior=state.prior.learned(found.evidence, self.dataset.pairs, self.sources)
         )
         if state.find(Drivers):
-            state = refine(self.sharding, state, 3)[0]
+            state = refine(self.sharding, state, TURNS)[0]
         return found._replace(state=state)
 
     def complete(self, found: Round) -> Found:
@@ -73,20 +75,17 @@ class Competition:
         state = driver_search.broad_drivers(self.sharding, first, start, max(most, self.config.latents))
         if state is None:
             return found
-        other = self.complete(self._pruned(start, first, state))
+        strict = self.round(replace(state, prior=start.prior._replace(rate=STRICT_RATE)), False, False)
+        other = self.complete(self._pruned(strict))._replace(inexact=True)
         likelier = self._score(other.round, 0.5) > self._score(found.round, 0.5)
         return other if likelier and other.edges < FEWER_EDGES * found.edges else found
 
-    def _pruned(self, start: State, first: Round, state: State) -> Round:
-        """A round with the drivers of `state`, or fewer: fitted before any edge, some stand in for edges."""
-
-        def searched(driven: State) -> Round:
-            strict = self.round(replace(driven, prior=start.prior._replace(rate=STRICT_RATE)), False, False)
-            return self.round(strict.state, False, False)
-
-        best, cost = searched(state), np.log(start.prior.rows) / 2  # the Bayesian information criterion
-        while (drivers := best.state.find(Drivers)) and driver_search.in_doubt(self.sharding, drivers):
-            fewer = searched(driver_search.started(self.sharding, first, start, drivers.count - 1))
+    def _pruned(self, best: Round) -> Round:
+        """Drivers are fitted before any edge, so some only stand in for edges. The faintest go first."""
+        cost = np.log(best.state.prior.rows) / 2  # the Bayesian information criterion
+        while state := driver_search.without_faintest(self.sharding, best.state):
+            best, fewer = (self.round(each, False, False) for each in (best.state, state))
+            fewer = self.round(fewer.state, False, False)
             if self._score(fewer, cost) < self._score(best, cost):
                 break
             best = fewer

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from scdm_dist.discovery import rows as cuts
-from scdm_dist.discovery.components.drivers import LAGS, Drivers, refine, separated, starting_series
+from scdm_dist.discovery.components.drivers import LAGS, Drivers, refine, rotation, separated, starting_series
 from scdm_dist.discovery.components.volatility import Volatility
 from scdm_dist.discovery.rounds import Round
 from scdm_dist.discovery.sharding import Sharding
@@ -85,9 +85,17 @@ def reach(sharding: Sharding, drivers: Drivers) -> np.ndarray:
     return np.square(energy.sum(1)) / np.square(energy).sum(1).clip(min=1e-30)
 
 
-def in_doubt(sharding: Sharding, drivers: Drivers) -> bool:
-    """Whether edges could take the place of one of several."""
-    return drivers.count > 1 and reach(sharding, drivers).min() < SURE_REACH
+def without_faintest(sharding: Sharding, state: State) -> State | None:
+    """None if there is one driver, or the faintest is too broad for edges to take its place."""
+    drivers = state.find(Drivers)
+    assert drivers is not None
+    if drivers.count == 1 or reach(sharding, drivers)[-1] > SURE_REACH:
+        return None
+    kept, uncertainty = rotation(drivers)[:, :-1], 0.1 * np.eye(LAGS * (drivers.count - 1))
+    states, memory = (kept.T @ drivers.states).astype(np.float32), np.square(kept.T) @ drivers.memory
+    return refine(
+        sharding, state.having(Drivers(states, drivers.root, uncertainty, memory, drivers.loadings @ kept)), 2
+    )[0]
 
 
 def latents(sharding: Sharding, lagged: Round, state: State, count: int) -> Arrays:
