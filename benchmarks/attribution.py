@@ -1,15 +1,19 @@
 """Cost of attribution and of fitting surrogates, beside Captum, dense Jacobians and gradient descent."""
 
 import os
+import subprocess
+import sys
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
 import torch
 from captum.attr import IntegratedGradients
+from sklearn.ensemble import HistGradientBoostingRegressor
 
 import scdm_dist as sd
-from benchmarks.measure import GB, in_fresh_process, machine, parser, print_table, timed, verdict
+from benchmarks.measure import GB, in_fresh_process, machine, parser, peak_bytes, print_table, timed, verdict
 from scdm_dist.attribution import MaskedGlobalLinear, train_surrogate_model
 from scdm_dist.attribution.integral.path import quadrature
 from scdm_dist.execution.events import StageFinished
@@ -59,8 +63,8 @@ def speed(options):
         timed(lambda size=size: plain.attribute(x, target=0, n_steps=STEPS, internal_batch_size=size), 3)[0]
         for size in (None, 4 * batch)
     )
-    one, effects = timed(lambda: sd.attribute(model, x, surrogate, hops=1, steps=STEPS), 3)
-    every, _ = timed(lambda: sd.attribute(model, x, surrogate, steps=STEPS), 3)
+    one, effects = timed(lambda: sd.attribute(model, x, surrogate, 0, hops=1, steps=STEPS), 3)
+    every, _ = timed(lambda: sd.attribute(model, x, surrogate, 0, steps=STEPS), 3)
     dense, total = timed(lambda: dense_one_hop(model, surrogate, x[0]))
     np.testing.assert_allclose(effects.total[0], total, atol=1e-4)
     rows = [
@@ -164,7 +168,104 @@ def workers(options):
     )
 
 
-SECTIONS = {"speed": speed, "memory": memory, "fit": fit, "workers": workers}
+def command(options):
+    variables, length = (4, 100) if options.quick else (30, 1000)
+    with TemporaryDirectory() as folder:
+        series, run = f"{folder}/series.csv", f"{folder}/run"
+        sd.simulate("additive", variables=variables, length=length, seed=0)[0].to_csv(series, index=False)
+
+        def seconds(*words):
+            line = [sys.executable, "-m", "scdm_dist", *words, "--no-track", "--quiet"]
+            return timed(lambda: subprocess.run(line, check=True, capture_output=True))[0]
+
+        fitting, explaining = seconds("fit", series, "--out", run), seconds("attribute", run, series)
+        size = Path(run, "attributions.parquet").stat().st_size
+    row = {
+        "fit (s)": fitting,
+        "attribute (s)": explaining,
+        "output (MB)": size / 1e6,
+        "ratio": explaining / fitting,
+    }
+    print_table(
+        f"`scdm attribute RUN DATA` with no options: {variables} series of {length:,} steps",
+        [row | {"target": "<= 3", "verdict": verdict(row["ratio"], 3, at_most=True)}],
+    )
+
+
+def windows_of(series, length):
+    return np.lib.stride_tricks.sliding_window_view(np.asarray(series), length, axis=0).transpose(0, 2, 1)
+
+
+def explain_recurrent(count):
+    """The bytes by which explaining `count` windows raises the peak of explaining one."""
+    series, _ = sd.simulate("var", variables=30, length=700, seed=0)
+    surrogate, windows = sd.fit_surrogate(series, [(0, 1, 3)]), windows_of(series, 24)
+    recurrent = torch.nn.LSTM(30, 64, batch_first=True)
+
+    def model(x):
+        return recurrent(x.float())[0][:, -1, 0]
+
+    sd.attribute(model, windows[:1], surrogate, steps=2)
+    before = peak_bytes()
+    sd.attribute(model, windows[:count], surrogate, memory="256MiB")
+    return peak_bytes() - before
+
+
+def recurrent(options):
+    count = 5 if options.quick else 600
+    used = in_fresh_process(explain_recurrent, count).result / 2**20
+    print_table(
+        f'{count} windows of 24 x 30 through an LSTM of 64 units, with memory="256MiB"',
+        [{"used (MiB)": used, "target": "<= 256", "verdict": verdict(used, 256, at_most=True)}],
+    )
+
+
+def accuracy(options):
+    features, rows = (5, 300) if options.quick else (20, 5000)
+    adjacency, data = static_system(features, rows)
+    data = data.astype(np.float64)
+    surrogate, inputs = sd.fit_surrogate(data, adjacency), data[: rows // 25]
+
+    def additive(x):
+        return (x.sin() + x * x.tanh() / 2).sum(1)
+
+    trees = HistGradientBoostingRegressor(max_iter=rows // 10, max_depth=2, learning_rate=0.3)
+    trees.fit(data, additive(torch.tensor(data)))
+
+    def errors(name, smooth, model):
+        exact, found = (
+            sd.attribute(m, inputs, surrogate, gradients=g) for m, g in ((smooth, True), (model, False))
+        )
+        return {"model": name} | {
+            f"{kind} (%)": 100
+            * np.abs(getattr(found, kind) - getattr(exact, kind)).sum()
+            / np.abs(getattr(exact, kind)).sum()
+            for kind in ("direct", "indirect")
+        }
+
+    mlp = network(features).double()
+    print_table(
+        f"Effects from differences against those from gradients: {features} features",
+        [
+            errors("additive", additive, additive),
+            errors("MLP", mlp, mlp),
+            errors("trees fitted to the additive", additive, trees),
+        ],
+        note="Summed absolute difference over summed absolute effect. The target for the first is 5%.",
+    )
+    series, _ = sd.simulate("products", variables=features, length=min(rows, 2000), seed=0)
+    run = sd.fit(series, progress=False)
+    r2 = {
+        "the run": 1 - run.gains()["noise"] ** 2,
+        "fit_surrogate(data, run)": sd.fit_surrogate(series, run).r2,
+        "fit_surrogate(data, run.edges())": sd.fit_surrogate(series, run.edges()).r2,
+    }
+    print_table(
+        "Mean held-out R^2 where parents act in products", [{name: float(each.mean()) for name, each in r2.items()}]
+    )
+
+
+SECTIONS = {each.__name__: each for each in (speed, memory, recurrent, command, accuracy, fit, workers)}
 
 if __name__ == "__main__":
     options = parser(__doc__, SECTIONS).parse_args()

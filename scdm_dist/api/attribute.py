@@ -103,6 +103,7 @@ def explained_blocks(
     params = job.settings.model_dump() | {"inputs": list(job.inputs.shape), "outputs": list(labels.outputs)}
     params["steps"] = job.on(job.home).steps
     with batch.session("attribute", params, recipe, str(job.home), small=len(job.blocks()) == 1) as session:
+        job = job.with_rows(lambda values: batch.for_workers(values, session.workspace))
         largest_gap, doubts = 0.0, np.zeros(2, int)
         for block in explain(job, labels, session.workspace, batch.out):
             largest_gap = max(largest_gap, float(np.abs(block.gap).max()))

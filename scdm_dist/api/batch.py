@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from scdm_dist.api.session import left_open, uses_ray, workspace
+from scdm_dist.api.session import left_open, local_workers, uses_ray, workspace
 from scdm_dist.attribution.jobs.resume import check_free, saved_blocks
+from scdm_dist.data.disk.lazy import LazyArray, Matrix
 from scdm_dist.execution.events import Listener
+from scdm_dist.execution.pool import LocalPool
 from scdm_dist.execution.workspace import Workspace
 
 LARGEST_ARTIFACT = 100 << 20
@@ -38,6 +40,17 @@ class Batch:
     def __post_init__(self) -> None:
         check_free(self.out, self.resume)
         uses_ray(self.workers, self.address, self.device)
+
+    def for_workers(self, values: Matrix, workspace: Workspace) -> Matrix:
+        """Workers on other nodes cannot open this machine's files."""
+        local = isinstance(workspace.pool, LocalPool) or local_workers(
+            self.workers, self.address, self.device
+        )
+        if local or not isinstance(values, LazyArray):
+            return values
+        from scdm_dist.cluster.object_store import stored_rows
+
+        return stored_rows(values)
 
     @contextmanager
     def session(

@@ -8,7 +8,8 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import numpy as np
 
 from scdm_dist.api.batch import Batch
-from scdm_dist.api.regressions import Regression, columns_of, direction_notes, regression_of
+from scdm_dist.api.loading import memory_bytes
+from scdm_dist.api.regressions import Regression, direction_notes, prepared_for, regression_of
 from scdm_dist.attribution.names import match_names
 from scdm_dist.attribution.surrogates import storage
 from scdm_dist.attribution.surrogates.additive import AdditiveSurrogate
@@ -18,7 +19,7 @@ from scdm_dist.attribution.surrogates.graph import levels
 from scdm_dist.attribution.surrogates.predictor import PredictorSurrogate, ScaledForecaster, Standardiser
 from scdm_dist.attribution.surrogates.refit import refit
 from scdm_dist.attribution.surrogates.structural import StructuralSurrogate
-from scdm_dist.data.read import read
+from scdm_dist.data.disk.lazy import Matrix
 from scdm_dist.execution.events import Listener
 from scdm_dist.execution.workspace import Workspace
 from scdm_dist.files import local_path
@@ -34,11 +35,11 @@ Described = TypeVar("Described", bound=Surrogate)
 
 
 class Plan(NamedTuple):
-    values: np.ndarray
+    values: Matrix
     terms: int
     recipe: Iterable[Any]
     """All else that decides the result."""
-    fit: Callable[[Workspace], AdditiveSurrogate | StructuralSurrogate]
+    fit: Callable[[Matrix, Workspace], AdditiveSurrogate | StructuralSurrogate]
 
 
 def fit_surrogate(
@@ -47,6 +48,7 @@ def fit_surrogate(
     *,
     lag: int | None = None,
     seed: int = 0,
+    memory: int | str | None = None,
     out: str | os.PathLike[str] | None = None,
     resume: bool = False,
     workers: int | None = None,
@@ -67,23 +69,25 @@ def fit_surrogate(
             Or the folder or file of one.
         lag: For an edge table, the longest lag of own history and of edges that state none.
         seed: Picks the held-out rows of a static fit.
+        memory: Data larger than a quarter of this stays on disk, as in `sd.fit`.
         out: A new file for the surrogate. Until it is written, finished blocks are kept for `resume`.
 
     The other arguments are those of `sd.fit`.
     """
     file = None if out is None else local_path(out)
     batch = Batch(file, resume, workers, address, device, progress, track, parent_run, listeners)
+    budget = memory_bytes(memory)
     if isinstance(graph, str | os.PathLike) and Path(graph).is_dir():
         graph = load(graph)
     if isinstance(graph, Run) and lag in (None, graph.lag) and (model := _equations(graph)):
-        plan = _structural_plan(data, graph, model)
+        plan = _structural_plan(data, graph, model, budget)
     else:
-        plan = _additive_plan(regression_of(data, graph, lag), seed)
+        plan = _additive_plan(regression_of(data, graph, lag, budget), seed)
     rows, variables = plan.values.shape
     params = {"variables": variables, "rows": rows, "terms": plan.terms, "seed": seed}
     small = rows * plan.terms <= SMALL_FIT
     with batch.session("surrogate", params, lambda: [plan.values, *plan.recipe], small=small) as session:
-        surrogate = plan.fit(session.workspace)
+        surrogate = plan.fit(batch.for_workers(plan.values, session.workspace), session.workspace)
         if file:
             surrogate.save(file)
         if surrogate.r2.notna().any():
@@ -136,12 +140,11 @@ def _described(surrogate: Described, run: Run, r2: np.ndarray, units: Units) -> 
     return surrogate.eval()
 
 
-def _structural_plan(data: Any, run: Run, model: StructuralModel) -> Plan:
-    series = read(data, **run.preparation.reading)
-    aligned, (place, names) = run.preparation.apply(series), columns_of(series, run)
-    values, bounds = aligned.values, aligned.bounds
+def _structural_plan(data: Any, run: Run, model: StructuralModel, memory: int | None) -> Plan:
+    values, bounds, names = prepared_for(run, data, memory)
+    place = np.array(match_names(run.names, names))
 
-    def fit(workspace: Workspace) -> StructuralSurrogate:
+    def fit(values: Matrix, workspace: Workspace) -> StructuralSurrogate:
         refitted, r2 = refit(model, values, bounds, run.lag, workspace)
         surrogate = StructuralSurrogate(refitted, Standardiser(*_scaling(run, "raw")), names, place)
         return _described(surrogate, run, r2, "raw")
@@ -150,11 +153,11 @@ def _structural_plan(data: Any, run: Run, model: StructuralModel) -> Plan:
 
 
 def _additive_plan(regression: Regression, seed: int) -> Plan:
-    values, bounds, terms, names, spread, notes = regression
+    values, bounds, terms, names, center, spread, notes = regression
     levels(terms.edges, values.shape[1], names)  # refuses a cycle before any worker starts
 
-    def fit(workspace: Workspace) -> AdditiveSurrogate:
-        surrogate = fit_additive(values, bounds, terms, names, workspace, seed)
+    def fit(values: Matrix, workspace: Workspace) -> AdditiveSurrogate:
+        surrogate = fit_additive(values, center, bounds, terms, names, workspace, seed)
         surrogate.spread, surrogate.notes = surrogate.spread if spread is None else spread, notes
         return surrogate
 

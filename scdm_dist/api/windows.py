@@ -10,19 +10,21 @@ import torch
 
 from scdm_dist.api.attribute import explained_blocks
 from scdm_dist.api.batch import Batch
+from scdm_dist.api.loading import LEAST_MEMORY, scratch_for
+from scdm_dist.api.regressions import read_for
 from scdm_dist.api.surrogate import fit_surrogate, load_surrogate, predictor_surrogate
 from scdm_dist.attribution.jobs.job import Job
 from scdm_dist.attribution.jobs.request import choose_outputs
 from scdm_dist.attribution.jobs.settings import AttributionSettings
 from scdm_dist.attribution.jobs.stream import identity
-from scdm_dist.attribution.jobs.windows import Source, Windows
+from scdm_dist.attribution.jobs.windows import WindowCutter
 from scdm_dist.attribution.models.estimators import as_function
 from scdm_dist.attribution.models.exported import load_model, load_scaler
 from scdm_dist.attribution.names import match_names
 from scdm_dist.attribution.surrogates.base import Surrogate
 from scdm_dist.attribution.surrogates.predictor import NarrowedForecaster, ScaledForecaster
 from scdm_dist.attribution.units import read_scaler
-from scdm_dist.data.read import read
+from scdm_dist.data.preparation.new_data import NewData
 from scdm_dist.data.series import Series
 from scdm_dist.errors import InputError
 from scdm_dist.execution.devices import choose_device
@@ -43,6 +45,7 @@ def attribute_windows(
     surrogate: str | None = None,
     scaler: str | None = None,
     targets: Sequence[str] = (),
+    horizon: int | None = None,
     window: int | None = None,
     last: int | None = None,
     references: int = 32,
@@ -54,53 +57,48 @@ def attribute_windows(
     """
     if scaler and not model:
         raise InputError("--scaler tells how a --model's inputs are scaled. The run's forecaster needs none.")
-    prepared, series = run.preparation, read(data, **run.preparation.reading)
-    aligned = prepared.apply(series)
+    if horizon and model:
+        raise InputError("--horizon picks one of the run's own forecasts. Leave out either it or --model.")
+    memory = max(settings.memory, LEAST_MEMORY) if "memory" in settings.model_fields_set else None
+    prepared, series = run.preparation, read_for(run, data, memory)
+    new = NewData(prepared, series)
     explained: Any
     if model is None:
-        explained = ScaledForecaster(run.forecaster(), prepared.center, prepared.scale)
-        rows, usual = lambda some: aligned.values[some] * prepared.scale + prepared.center, prepared.center
-        window = window or min(3 * run.lag, int(np.diff(aligned.bounds).max()))
+        explained = ScaledForecaster(run.forecaster(horizon), prepared.center, prepared.scale)
+        window = window or min(
+            max(3 * run.lag, explained.window if horizon else 0), int(np.diff(new.grid.bounds).max())
+        )
     else:
         explained = as_function(load_model(model), None)
-        rows, usual = aligned.raw().__getitem__, aligned.offset
         window = window or getattr(explained, "window", None)
     if not window:
         raise InputError("Give the number of steps that the model takes with --window.")
-    kind = surrogate or ("predictor" if model is None else "fit")
     units = read_scaler(load_scaler(scaler), len(run.names), run.names) if scaler else None
-    source = Source(aligned, rows, usual, window, units)
+    cutter = WindowCutter(new, prepared, window, model is None, units)
     home, wanted = choose_device(None if model is None and not batch.device else "cpu"), list(targets) or None
 
     # One window shows whether the model works, and how many outputs it has, before a surrogate is fitted.
-    ends = source.ends[-(last or len(source.ends)) :]
-    trial = Job(explained, None, source.windows(ends[:1]), source.usual(ends[:1]), settings, home)
-    outputs = len(choose_outputs(trial, wanted, pd.Index(ends[:1]), run.names).outputs)
+    trial = Job(explained, None, cutter.typical(0.5), cutter.typical(0), settings, home)
+    outputs = len(choose_outputs(trial, wanted, pd.RangeIndex(1), run.names).outputs)
     if outputs > MOST_UNNAMED_OUTPUTS and not targets:
         raise InputError(f"The model has {outputs:,} outputs. Choose which to explain with --target.")
-    if (
-        targets
-        and isinstance(explained, ScaledForecaster)
-        and (part := explained.narrowed(torch.tensor(trial.outputs)))
-    ):
+    if targets and model is None and (part := explained.narrowed(torch.tensor(trial.outputs))):
         explained = NarrowedForecaster(*part)
-    notes = []
-    most = max(FEWEST_WINDOWS, OVERVIEW_ROWS // (outputs * window * len(run.names)))
-    if outputs > 1 and not (targets or last) and len(ends) > most:
-        notes.append(
-            f"Explaining {most:,} evenly spaced windows of {len(ends):,}, for all {outputs} outputs. "
-            "For every window, give --target or --last."
-        )
-        ends = ends[np.linspace(0, len(ends) - 1, most).round().astype(int)]
+    ends, notes = cutter.ends[-(last or len(cutter.ends)) :], tuple[str, ...]()
+    if outputs > 1 and not (targets or last):
+        ends, notes = _overview(ends, outputs * window * len(run.names))
 
-    along = _named_surrogate(kind, run, series, batch, deseasonalised=model is None)
-    source = replace(source, history=along.lag if along else 0)
-    baselines = _drawn(source, references, settings.seed) if settings.method == "ceg" else source.usual(ends)
-    job = Job(explained, along, source.windows(ends), baselines, settings, home, units)
-    labels = choose_outputs(
-        job, wanted, aligned.index[ends] if aligned.index.is_unique else pd.Index(ends), run.names
+    kind = surrogate or ("predictor" if model is None else "fit")
+    along = _named_surrogate(kind, run, series, batch, memory, deseasonalised=model is None)
+    drawn = np.random.default_rng(settings.seed).choice(
+        cutter.ends, min(references, len(cutter.ends)), replace=False
     )
-    labels = replace(labels, notes=(*notes, *labels.notes))
+    windows = cutter.cut(
+        ends, drawn if settings.method == "ceg" else None, along.lag if along else 0, scratch_for(memory)
+    )
+    job, index = Job(explained, along, *windows, settings, home, units), new.grid.index
+    labels = choose_outputs(job, wanted, index[ends] if index.is_unique else pd.Index(ends), run.names)
+    labels = replace(labels, notes=notes + labels.notes)
 
     def recipe() -> Iterable[Any]:
         # A fit may differ in its last digits from one machine to the next, so it is known by its graph.
@@ -114,14 +112,16 @@ def attribute_windows(
     return (sizes / len(ends)).sort_values("total", ascending=False)
 
 
-def _drawn(source: Source, count: int, seed: int) -> Windows:
-    return source.windows(
-        np.random.default_rng(seed).choice(source.ends, min(count, len(source.ends)), replace=False)
-    )
+def _overview(ends: np.ndarray, rows_each: int) -> tuple[np.ndarray, tuple[str, ...]]:
+    most = max(FEWEST_WINDOWS, OVERVIEW_ROWS // rows_each)
+    if len(ends) <= most:
+        return ends, ()
+    note = f"Explaining {most:,} evenly spaced windows of {len(ends):,}. For all, give --target or --last."
+    return ends[np.linspace(0, len(ends) - 1, most).round().astype(int)], (note,)
 
 
 def _named_surrogate(
-    name: str, run: Run, series: Series, batch: Batch, deseasonalised: bool
+    name: str, run: Run, series: Series, batch: Batch, memory: int | None, deseasonalised: bool
 ) -> Surrogate | None:
     if name == "none":
         return None
@@ -133,6 +133,7 @@ def _named_surrogate(
         return fit_surrogate(
             series,
             run,
+            memory=memory,
             workers=batch.workers,
             address=batch.address,
             device=batch.device,

@@ -24,6 +24,7 @@ VARIABLES_SHOWN = 20
 @click.option(
     "--window", type=click.IntRange(min=1), help="Steps in a window.  [default: the model's, or 3 lags]"
 )
+@click.option("--horizon", type=click.IntRange(min=1), help="Explain the run's forecast this far ahead.")
 @click.option("--last", type=click.IntRange(min=1), help="Explain only this many windows, from the end.")
 @click.option("--hops", metavar="N|all", help="Edges that credit is passed back along.  [default: all]")
 @click.option("--steps", type=int, help="Points on each path.  [default: 50, or 16 without gradients]")

@@ -23,5 +23,8 @@ class StoredRows(LazyArray):
 def in_object_store(dataset: Dataset) -> Dataset:
     """The rows are stored in the order in which discovery reads them, so a chunk is a few objects."""
     record = dataset.record
-    parts = [StoredRows(dataset.values[record[rows]]) for rows in pieces(dataset.rows, dataset.variables)]
-    return replace(dataset, values=View(Joined(parts, 0), np.argsort(record)))
+    return replace(dataset, values=View(stored_rows(View(dataset.values, record)), np.argsort(record)))
+
+
+def stored_rows(values: LazyArray) -> LazyArray:
+    return Joined([StoredRows(values[rows]) for rows in pieces(*values.shape)], 0)

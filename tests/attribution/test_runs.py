@@ -15,8 +15,9 @@ from numpy.testing import assert_allclose
 
 import scdm_dist as sd
 from scdm_dist.api.surrogate import predictor_surrogate
+from scdm_dist.attribution.models.exported import load_model
 from scdm_dist.cli import scdm
-from tests.attribution.systems import B_EDGES, dense_reference, last_x2, mlp, system_b
+from tests.attribution.systems import B_EDGES, dense_reference, last_x2, mlp, system_b, windows_of
 
 
 @pytest.mark.parametrize("fitted", [True, False])
@@ -138,6 +139,52 @@ def test_command_explains_an_exported_model(command, options):
     assert len(table) == 78 * (3 * 6 + ("none" not in options))
     assert table["gap"].abs().max() < 1e-3
     assert table["indirect"].any() == ("none" not in options)
+
+
+def test_command_and_python_agree(command, run, history, monkeypatch):
+    monkeypatch.setattr("sys.path", list(sys.path))
+    Path("scaled.py").write_text("def predict(z): return z[:, -1, 2].tanh() + z[:, 0, 1]\n")
+    center, scale = history.mean() + 3, history.std() + 1
+    pd.DataFrame({"center": center, "scale": scale})[::-1].to_csv("scaler.csv")
+    options = "--model scaled:predict --scaler scaler.csv --window 3 --last 5 --no-track"
+    assert command(f"attribute run data.csv {options}").exit_code == 0
+    rows = windows_of((history[:80] - center) / scale, 12)[-5:]
+    effects = sd.attribute(
+        load_model("scaled:predict"),
+        rows[:, -3:],
+        sd.fit_surrogate(history[:80], run),
+        scaler=(center, scale),
+        history=rows[:, :-3],
+    )
+    assert_allclose(pd.read_parquet("run/attributions.parquet")["total"], effects.table()["total"], atol=1e-6)
+
+
+def test_command_without_a_target_samples_the_windows(command, monkeypatch):
+    monkeypatch.setattr("scdm_dist.api.windows.OVERVIEW_ROWS", 12 * 6 * 6 * 6)
+    assert "12 evenly spaced windows of 75" in command("attribute run data.csv --no-track").output
+    table = pd.read_parquet("run/attributions.parquet")
+    assert (table["input"].nunique(), table["input"].min(), table["input"].max()) == (12, 5, 79)
+
+
+def test_command_explains_a_later_forecast(command, run, history):
+    assert command("attribute run data.csv --target x2 --horizon 3 --last 5 --no-track").exit_code == 0
+    credited = pd.read_parquet("run/attributions.parquet").groupby("input")["total"].sum()
+    forecast = run.forecast(history[:83], horizon=3)["x2"].loc[78:]
+    assert_allclose(credited.diff()[1:], forecast.diff()[1:], atol=0.05)
+
+
+def test_data_on_disk_gives_the_same_surrogates_and_effects(command, run, history, monkeypatch):
+    history.to_parquet("long.parquet")
+    monkeypatch.setattr("scdm_dist.api.loading.room_for_data", lambda memory: 0 if memory else 2**30)
+    monkeypatch.setattr("scdm_dist.data.disk.lazy.PIECE_VALUES", 2**11)
+    windows = torch.tensor(history.to_numpy()[None, :6])
+    for graph in (run, B_EDGES, np.eye(6, k=1)):
+        held, streamed = (sd.fit_surrogate("long.parquet", graph, memory=m) for m in (None, "1GiB"))
+        assert_allclose(streamed(windows), held(windows), atol=1e-6)
+    line = "attribute run long.parquet --target x2 --window 2 --steps 2 --no-track"
+    for options in ("--out held.parquet", "--out streamed.parquet --memory 1GiB"):
+        assert command(f"{line} {options}").exit_code == 0
+    pd.testing.assert_frame_equal(*map(pd.read_parquet, ("held.parquet", "streamed.parquet")), atol=1e-4)
 
 
 @pytest.mark.ray

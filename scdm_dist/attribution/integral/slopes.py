@@ -41,8 +41,8 @@ class Differences:
     backwards in turn, so that the order cancels to first order.
 
     Over a very short distance, one split of a tree would look like a huge slope. So a feature that moves less
-    than `least` on the whole path takes the slope over `least` instead. `remainder` is the part of its d_i
-    that this slope does not give, and belongs to its direct effect.
+    than `least` on the whole path takes the slope over `least` instead, unless the two are alike.
+    `remainder` is the part of its d_i that this slope does not give, and belongs to its direct effect.
     """
 
     def __init__(
@@ -71,8 +71,10 @@ class Differences:
             width = least.expand(self.shape).flatten()
             point, feature = (distance.abs() < width).nonzero().unbind(1)
             wide = self._across((low + high) / 2, point, feature, width) / count
+            own = slopes[point, feature]
+            smooth = (own - wide).abs() <= wide.abs() / 2
             # The wider step may leave the model's domain.
-            slopes[point, feature] = wide.where(wide.isfinite(), slopes[point, feature])
+            slopes[point, feature] = own.where(smooth | ~wide.isfinite(), wide)
         missed = (steps - slopes * distance[..., None]).unflatten(0, (len(start), -1)).sum(1)
         self.remainder = missed.mT.unflatten(2, self.shape)
         """[path, output, ...]"""

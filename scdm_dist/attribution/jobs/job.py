@@ -10,6 +10,8 @@ from torch import nn
 
 from scdm_dist.attribution.jobs.explainer import Explainer
 from scdm_dist.attribution.jobs.task import Task
+from scdm_dist.attribution.jobs.windows import Windows
+from scdm_dist.data.disk.lazy import Matrix
 from scdm_dist.execution.pool import Worker
 from scdm_dist.files import Arrays
 
@@ -26,6 +28,19 @@ class Job(Task):
 
     def with_surrogate(self, surrogate: Callable[..., Any] | None) -> "Job":
         return replace(self, surrogate=surrogate)
+
+    def with_rows(self, moved: Callable[[Matrix], Matrix]) -> "Job":
+        """With the rows of its windows `moved` elsewhere."""
+        inputs, baselines = self.inputs, self.baselines
+        if not (isinstance(inputs, Windows) and isinstance(baselines, Windows)):
+            return self
+        values = moved(inputs.values)
+        others = values if baselines.values is inputs.values else moved(baselines.values)
+        if values is inputs.values and others is baselines.values:
+            return self
+        return replace(
+            self, inputs=replace(inputs, values=values), baselines=replace(baselines, values=others)
+        )
 
     def on(self, device: torch.device) -> Explainer:
         if device not in self._built:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from scdm_dist.data.disk.lazy import LazyArray, pieces
 from scdm_dist.errors import InputError
 from scdm_dist.files import atomic_path
 
@@ -62,9 +63,11 @@ def _folder(out: Path) -> Path:
 def _digest(parts: Iterable[Any]) -> str:
     digest = hashlib.sha256(b"1")  # as format 1 began it
     for part in parts:
-        if isinstance(part, np.ndarray):
+        if isinstance(part, np.ndarray | LazyArray):
             digest.update(f"{part.shape}{part.dtype}".encode())
-            digest.update(np.ascontiguousarray(part).data)
+            whole = isinstance(part, np.ndarray) and part.ndim != 2
+            for rows in [part] if whole else map(part.__getitem__, pieces(*part.shape)):
+                digest.update(np.ascontiguousarray(rows).data)
         else:
             digest.update(repr(part).encode())
     return digest.hexdigest()

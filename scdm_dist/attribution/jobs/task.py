@@ -1,5 +1,6 @@
 """All that decides an attribution's result."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,7 +14,7 @@ from scdm_dist.attribution.jobs.windows import Windows
 from scdm_dist.attribution.surrogates.base import Surrogate
 from scdm_dist.attribution.units import Scaler
 
-SPREAD_INPUTS = 256
+SPREAD_VALUES = 1 << 20
 
 
 @dataclass
@@ -51,7 +52,7 @@ class Task:
         """[variable]: a standard deviation, in the inputs' units."""
         if isinstance(self.surrogate, Surrogate) and self.surrogate.spread is not None:
             return self.surrogate.spread / (1 if self.scaler is None else np.abs(self.scaler.scale))
-        some = self.inputs[:: max(1, len(self.inputs) // SPREAD_INPUTS)] - self.baselines[:1]
+        some = self.inputs[:: max(1, math.prod(self.inputs.shape) // SPREAD_VALUES)] - self.baselines[:1]
         spread = np.sqrt(np.square(some).reshape(-1, some.shape[-1]).mean(0))
         return np.where(spread > 0, spread, spread.max() or 1)
 

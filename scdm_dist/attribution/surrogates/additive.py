@@ -104,9 +104,10 @@ class AdditiveSurrogate(Surrogate):
 class MaskedGlobalLinear(AdditiveSurrogate):
     """s_j(x) = b_j + sum over parents i of <w_ij, phi(x_i)>, on a static DAG.
 
-    `adjacency_matrix` is [source, target]. `X_train` only sets the mean and scale of the basis (see
-    `PowerBasis`); without `use_basis_expansion`, phi(x) = x. Roots come out as 0, or as their input
-    without `predict_only_children`. Train it with `train_surrogate_model`.
+    `adjacency_matrix` is [source, target]. With z = x standardised as `X_train` is, phi holds z up to
+    `polynomial_degree`, ReLU(z - c)^`knot_power` for `n_knots` knots on [-2, 2], and `fourier_features` pairs
+    of waves. Without `use_basis_expansion`, phi(x) = x. Roots come out as 0, or as their input without
+    `predict_only_children`. Train it with `train_surrogate_model`.
     """
 
     def __init__(

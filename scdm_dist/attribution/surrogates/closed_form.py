@@ -1,70 +1,50 @@
 """Fitting an additive surrogate by penalised least squares, many targets at a time."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
-
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from scdm_dist.attribution.surrogates.additive import AdditiveSurrogate, moments
-from scdm_dist.attribution.surrogates.basis import SplineBasis, bends
+from scdm_dist.attribution.surrogates.basis import SplineBasis
+from scdm_dist.attribution.surrogates.spline_design import BENDS, KNOT_QUANTILES, Block, Problem, SplineDesign
 from scdm_dist.attribution.surrogates.terms import Terms
 from scdm_dist.data.dataset import row_positions
+from scdm_dist.data.disk.lazy import Matrix, pieces
 from scdm_dist.errors import InputError
 from scdm_dist.execution.pool import Worker
 from scdm_dist.execution.workspace import Workspace
 from scdm_dist.files import Arrays
 from scdm_dist.model.moments import Moments
 
-KNOT_QUANTILES = (0.0, 0.07, 0.27, 0.5, 0.73, 0.93, 1.0)
-BENDS = len(KNOT_QUANTILES) - 1
 HELD_OUT_SHARE = 0.2
 FEWEST_ROWS = 10
-ROWS_PER_LINE = 10
 EVIDENCE_ROUNDS = 10
 SCEPTICISM = 2.5
 """An optional term survives only if its squared t-statistic is above about this."""
-TILE = 1 << 19
-"""Cells of the design matrices built at once: small enough to stay in the cache."""
-
-
-class Block(NamedTuple):
-    """Targets and their edges as [target, slot], padded with -1."""
-
-    targets: np.ndarray
-    lines: np.ndarray
-    curves: np.ndarray
-
-
-@dataclass(frozen=True)
-class Problem:
-    z: np.ndarray
-    """[variable, row], standardised."""
-    knots: np.ndarray
-    terms: Terms
-    train: np.ndarray
-    held_out: np.ndarray
 
 
 def fit_additive(
-    values: np.ndarray,
+    values: Matrix,
+    center: np.ndarray | float,
     bounds: np.ndarray,
     terms: Terms,
     names: tuple[str, ...] | None,
     workspace: Workspace,
     seed: int = 0,
 ) -> AdditiveSurrogate:
-    """Fit on `values` [row, variable]. R^2 comes from a fifth of the rows, which then join the final fit."""
-    z, mean, scale, knots = _standardised(values)
+    """Fit on `values` + `center`. R^2 comes from a fifth of the rows, which then join the final fit."""
+    own_mean, scale, knots = _marginals(values)
+    mean = own_mean + center
     basis = SplineBasis(torch.tensor(mean), torch.tensor(scale), torch.tensor(knots))
     surrogate = AdditiveSurrogate(terms.edges, basis, names).double()
     surrogate.usual, surrogate.spread = mean, scale
 
     weight, bias = surrogate.weight.detach().numpy(), surrogate.bias.detach().numpy()
-    blocks = _blocks(terms, len(z))
-    workspace.pool.share("surrogate", Problem(z, knots, terms, *split_rows(bounds, surrogate.lag, seed)))
+    blocks = _blocks(terms, len(mean))
+    workspace.pool.share(
+        "surrogate", Problem(values, own_mean, scale, knots, terms, *split_rows(bounds, surrogate.lag, seed))
+    )
     for index, fitted in enumerate(workspace.map_blocks("surrogate", _fit_block, blocks)):
         targets, lines, curves = blocks[index]
         intercept, slopes, curvature = np.split(
@@ -78,16 +58,15 @@ def fit_additive(
     return surrogate.requires_grad_(False).eval()
 
 
-def _standardised(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """z [variable, row], mean, scale and knots. A few variables at a time, so that z is the only copy."""
-    z = np.empty(values.shape[::-1])
-    mean, scale, knots = np.empty(len(z)), np.empty(len(z)), np.empty((BENDS + 1, len(z)))
-    for first in range(0, len(z), 64):
-        some = slice(first, first + 64)
-        mean[some], scale[some] = moments(values[:, some])
-        z[some] = ((values[:, some] - mean[some]) / scale[some]).T
-        knots[:, some] = _knots(z[some])
-    return z, mean, scale, knots
+def _marginals(values: Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each variable's mean, scale and knots, from a few variables at a time."""
+    rows, variables = values.shape
+    mean, scale, knots = np.empty(variables), np.empty(variables), np.empty((BENDS + 1, variables))
+    for some in pieces(variables, 4 * rows):
+        columns = values[:, some]
+        mean[some], scale[some] = moments(columns)
+        knots[:, some] = _knots(np.ascontiguousarray(((columns - mean[some]) / scale[some]).T))
+    return mean, scale, knots
 
 
 def _knots(z: np.ndarray) -> np.ndarray:
@@ -136,7 +115,7 @@ def _padded(rows: list[np.ndarray]) -> np.ndarray:
 
 def _fit_block(worker: Worker, block: Block) -> Arrays:
     problem: Problem = worker.shared["surrogate"]
-    design = _Design(problem, block, worker.device)
+    design = SplineDesign(problem, block, worker.device)
     train, held_out = design.moments(problem.train), design.moments(problem.held_out)
     penalty = _penalty(train, design.shape_penalty, design.groups)
     residual, gram = pad(train.ridge(penalty)[0], (0, 1), value=-1.0), held_out.gram
@@ -144,69 +123,6 @@ def _fit_block(worker: Worker, block: Block) -> Arrays:
     spread = gram[:, -1, -1] - gram[:, 0, -1] ** 2 / held_out.rows
     r2 = torch.where(spread > 1e-9, 1 - error / spread, torch.nan)
     return {"weights": (train + held_out).ridge(penalty)[0].cpu().numpy(), "r2": r2.cpu().numpy()}
-
-
-class _Design:
-    """Columns of each target's regression: 1, the lines, the bends of each curve, and last the target."""
-
-    def __init__(self, problem: Problem, block: Block, device: torch.device) -> None:
-        self.device = device
-        edges, (targets, lines, curves) = problem.terms.edges, block
-        # Padding reads the target itself, so that it adds no missing value; `used` blanks it afterwards.
-        slots = np.hstack([lines, curves, np.full((len(targets), 1), -1)])
-        variable = np.where(slots >= 0, edges.source[slots], targets[:, None])
-        self.z = problem.z.reshape(-1)
-        self.origin = variable * problem.z.shape[1] - np.where(slots >= 0, edges.lag[slots], 0)
-        self.lines, self.curves = lines.shape[1], curves.shape[1]
-        knots = self._tensor(problem.knots.T[edges.source[curves]])[..., None]
-        self.low, self.high = knots[:, :, :-1], knots[:, :, 1:]
-        width = (self.high - self.low).flatten(1)
-
-        always = np.ones((len(targets), 1), bool)
-        bent = np.repeat(curves >= 0, BENDS, 1) & (width > 1e-6).cpu().numpy()
-        self.used = self._tensor(np.hstack([always, lines >= 0, bent, always]))
-        self.complete_only = self._has_enough_complete_rows(problem.train)
-
-        # With few rows per parent, every line has to earn its place.
-        crowded = ROWS_PER_LINE * (lines >= 0).sum(1, keepdims=True) > len(problem.train)
-        optional = self._tensor(np.hstack([~always, problem.terms.optional[lines] | crowded]))
-        # A bend's weight times its width is the change of slope, which is what the prior is about.
-        self.shape_penalty = torch.cat([optional.double(), width.square()], 1) * self.used[:, :-1]
-        curve_groups = 1 + self.lines + np.repeat(np.arange(self.curves), BENDS)
-        self.groups = self._tensor(np.concatenate([np.arange(1 + self.lines), curve_groups]))
-
-    def moments(self, rows: np.ndarray) -> Moments:
-        targets, columns = self.used.shape
-        gram = torch.zeros(targets, columns, columns, dtype=torch.float64, device=self.device)
-        for tile in self._tiles(rows):
-            read = self._read(tile)
-            usable = None
-            if not read.sum().isfinite():
-                seen = read.isfinite()
-                usable = torch.where(self.complete_only[:, None], seen.all(1), seen[:, -1])
-                read = read.where(seen, 0)
-            lines, curves, target = read.split([self.lines, self.curves, 1], 1)
-            bent = bends(curves[:, :, None], self.low, self.high).flatten(1, 2)
-            design = torch.cat([torch.ones_like(target), lines, bent, target], 1)
-            if usable is not None:
-                design *= usable[:, None]
-            gram.baddbmm_(design, design.mT)
-        return Moments(gram * (self.used[:, :, None] & self.used[:, None]), gram[:, 0, 0])
-
-    def _has_enough_complete_rows(self, rows: np.ndarray) -> Tensor:
-        """Filling a missing parent with its mean weakens slopes, so do it only where rows would run out."""
-        sample = rows[:: max(1, len(rows) // 256)]
-        complete = self._read(sample).isfinite().all(1).double().mean(1)
-        return (complete > 0.5) | (complete * len(rows) > 5 * self.used.sum(1))
-
-    def _tiles(self, rows: np.ndarray) -> list[np.ndarray]:
-        return np.array_split(rows, -(-len(rows) // max(128, TILE // self.used.numel())))
-
-    def _read(self, rows: np.ndarray) -> Tensor:
-        return self._tensor(self.z.take(self.origin[..., None] + rows))
-
-    def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
 
 
 def _penalty(moments: Moments, shape: Tensor, groups: Tensor) -> Tensor:

@@ -40,7 +40,8 @@ def train_surrogate_model(
 
     AdamW, with the rate annealed per step to `lr / 100`. Batches whose loss or gradient is not finite are
     skipped. Returns the surrogate with its best validation weights, in eval mode, on `device` (CUDA if
-    there is one). `save_dir` receives `best_masked_weight.npy`.
+    there is one). Rows beyond `train_frac` and `val_frac` give the test loss and `r2`. `bias` and `knots` do
+    not decay. `logger` gets the losses per epoch, and `save_dir` receives `best_masked_weight.npy`.
     """
     logger = logger or logging.getLogger(__name__)
     if not hasattr(surrogate, "predictable_children"):

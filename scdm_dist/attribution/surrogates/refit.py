@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from scdm_dist.attribution.surrogates.closed_form import split_rows
+from scdm_dist.data.disk.lazy import Matrix, crossed
 from scdm_dist.execution.pool import Worker
 from scdm_dist.execution.workspace import Workspace
 from scdm_dist.files import Arrays
@@ -24,7 +25,7 @@ CELLS_AT_ONCE = 1 << 21
 @dataclass(frozen=True)
 class Problem:
     model: Arrays
-    values: np.ndarray
+    values: Matrix
     """[row, variable], in `Dataset` units."""
     stretches: list[np.ndarray]
     """To fit on and to score on: [stretch, window + row] each, with -1 for no row."""
@@ -34,7 +35,7 @@ class Problem:
 
 
 def refit(
-    model: StructuralModel, values: np.ndarray, bounds: np.ndarray, lag: int, workspace: Workspace
+    model: StructuralModel, values: Matrix, bounds: np.ndarray, lag: int, workspace: Workspace
 ) -> tuple[StructuralModel, np.ndarray]:
     """The model with coefficients for `values`, and its R^2 [variable] on the last fifth of the rows.
 
@@ -83,7 +84,7 @@ def _fit_block(worker: Worker, block: list[int]) -> Arrays:
 class _Equations:
     """The regression of each fitted variable's innovation on its own terms, padded to [target, slot]."""
 
-    def __init__(self, model: StructuralModel, values: np.ndarray, kept: np.ndarray) -> None:
+    def __init__(self, model: StructuralModel, values: Matrix, kept: np.ndarray) -> None:
         self.model, self.values, self.kept = model, values, kept
         self.targets = model.fitted.nonzero()[:, 0]
         counts = torch.bincount(model.targets, minlength=len(kept))[self.targets]
@@ -127,7 +128,6 @@ class _Equations:
         """[stretch, time, variable], a bounded number of cells at a time."""
         size = max(1, CELLS_AT_ONCE // (stretches.shape[1] * (self.real.numel() + 8 * len(self.kept))))
         for rows in np.split(stretches, range(size, len(stretches), size)):
-            series = np.where(
-                rows[..., None] >= 0, self.values[rows[..., None], self.kept], np.float32(np.nan)
-            )
+            series = np.full((*rows.shape, len(self.kept)), np.nan, np.float32)
+            series[rows >= 0] = crossed(self.values, rows[rows >= 0], self.kept)
             yield torch.from_numpy(series).to(self.targets.device)
