@@ -261,7 +261,8 @@ def accuracy(options):
         "fit_surrogate(data, run.edges())": sd.fit_surrogate(series, run.edges()).r2,
     }
     print_table(
-        "Mean held-out R^2 where parents act in products", [{name: float(each.mean()) for name, each in r2.items()}]
+        "Mean held-out R^2 where parents act in products",
+        [{name: float(each.mean()) for name, each in r2.items()}],
     )
 
 
