@@ -11,8 +11,10 @@ _HOME_OF = {
     "InputError": "errors",
     "Run": "results.run",
     "attribute": "api.attribute",
+    "changes": "api.differences",
     "check_graph": "api.check_graph",
     "choose_threshold": "api.evaluate",
+    "compare": "api.differences",
     "evaluate": "api.evaluate",
     "fit": "api.fit",
     "fit_surrogate": "api.surrogate",
@@ -20,6 +22,7 @@ _HOME_OF = {
     "load_surrogate": "api.surrogate",
     "read": "data.read",
     "simulate": "simulators",
+    "subject_effects": "api.differences",
     "summarise": "evaluation.scoring",
 }
 __all__ = list(_HOME_OF)

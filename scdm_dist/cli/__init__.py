@@ -16,6 +16,7 @@ from scdm_dist.errors import InputError, RunError
 
 COMMANDS = (
     *("demo", "fit", "edges", "forecast", "evaluate", "report", "attribute", "root-cause"),
+    *("coefficients", "effects", "what-if", "compare", "changes"),
     *("simulate", "settings", "submit", "log", "ui"),
 )
 

@@ -27,7 +27,7 @@ def request_for(preparation: Preparation, data: Any, lag: int, horizon: int, fut
 
     series = read(data, **preparation.reading)
     aligned = _without_hindsight(preparation).apply(
-        _extended(series, preparation, future) if future else series
+        extended(series, preparation, future) if future else series
     )
     position, needed = row_positions(aligned.bounds), lag + horizon - 1
     wanted = (position >= needed) & aligned.recorded
@@ -56,7 +56,7 @@ def _without_hindsight(preparation: Preparation) -> Preparation:
     return replace(preparation, columns=replace(columns, fills=columns.fills * (columns.every > 0)))
 
 
-def _extended(series: Series, preparation: Preparation, steps: int) -> Series:
+def extended(series: Series, preparation: Preparation, steps: int) -> Series:
     """With `steps` empty rows after each sequence, at the times that come next."""
     if not len(series.values):
         return series

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from numbers import Integral
 from pathlib import Path
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     import networkx
 
     from scdm_dist.model.forecaster import Forecaster
+    from scdm_dist.queries.interventions.mechanisms import Mechanisms
 
 EDGE_FACTS = {"probability": float, "lag": int, "sign": int, "effect": float, "stability": float}
 
@@ -207,6 +209,62 @@ class Run:
             self.preparation, self.forecaster(), noise, data, target, at=at, window=window, top=top
         )
 
+    def coefficients(self, level: float = 0.9, own: bool = False) -> pd.DataFrame:
+        """Each edge at each lag: units of the target per unit of the source. `own` adds the own past."""
+        from scdm_dist.queries.interventions.coefficients import coefficients
+
+        return coefficients(self._mechanisms(), level, own)
+
+    def curve(self, source: str, target: str, level: float = 0.9) -> pd.DataFrame:
+        """What each value of `source` adds to `target` directly, by lag and in the data's units."""
+        from scdm_dist.queries.interventions.coefficients import curve
+
+        return curve(self._mechanisms(), source, target, level)
+
+    def effects(
+        self, source: str, horizon: int = 10, level: float = 0.9, *, size: float = 1.0, seed: int = 0
+    ) -> pd.DataFrame:
+        """Every target's response at steps 0 to `horizon`, to `size` more units of `source` at step 0."""
+        from scdm_dist.queries.interventions.effects import effects
+
+        return effects(self._mechanisms(), source, horizon, level, size, seed)
+
+    def paths(
+        self,
+        source: str,
+        target: str,
+        horizon: int = 10,
+        level: float = 0.9,
+        *,
+        top: int = 5,
+        size: float = 1.0,
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """The `top` paths that carry `effects` from `source` to `target`, summed over the steps."""
+        from scdm_dist.queries.interventions.effects import paths
+
+        return paths(self._mechanisms(), source, target, horizon, top, level, size, seed)
+
+    def what_if(
+        self,
+        data: Any,
+        do: Mapping[str, Any] | None = None,
+        horizon: int = 10,
+        level: float = 0.9,
+        *,
+        add: Mapping[str, Any] | None = None,
+        at: Any = None,
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """The `horizon` steps after `data`, or from its row `at`, with and without an intervention.
+
+        `do` holds variables at a value, and `add` that much above what they would have been. Each takes a
+        number, or a list with one per step. NaN, or the end of a list, lets the variable go.
+        """
+        from scdm_dist.queries.interventions.what_if import what_if
+
+        return what_if(self._mechanisms(), data, do, add, horizon, at, level, seed)
+
     def to_networkx(self, **rule: Any) -> networkx.DiGraph:
         """The graph of `edges(**rule)`, with a node for every variable."""
         from scdm_dist.results.export import to_networkx
@@ -224,6 +282,11 @@ class Run:
         from scdm_dist.results.storage import save
 
         return save(self, path)
+
+    def _mechanisms(self) -> Mechanisms:
+        from scdm_dist.queries.interventions.mechanisms import Mechanisms
+
+        return Mechanisms(self.preparation, self.result)
 
     def _scores(self, readout: str | None) -> np.ndarray:
         name = readout or self.result.readout

@@ -1,0 +1,117 @@
+"""What the commands for effects and differences share: their options, and where an answer goes."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from scdm_dist.cli import common
+from scdm_dist.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from scdm_dist.report.sections import Section
+    from scdm_dist.results.run import Run
+
+PICTURES = (".png", ".svg", ".pdf")
+ROWS_SHOWN = 12
+
+level_option = click.option("--level", type=float, default=0.9, show_default=True, help="Of the intervals.")
+seed_option = click.option(
+    "--seed", type=click.IntRange(min=0), default=0, help="Fixes the draws.  [default: 0]"
+)
+plot_option = click.option("--plot", type=common.FILE, help="Also draw the answer, as .png, .svg or .pdf.")
+
+
+def table_option(name: str, flag: str = "--out") -> common.Decorator:
+    return click.option(
+        flag, type=common.FILE, help=f"A .csv, .tsv or .parquet file.  [default: RUN/{name}.parquet]"
+    )
+
+
+def check_outputs(out: Path | None, plot: Path | None, data: Iterable[str] = ()) -> None:
+    """Before the work, so that none is lost."""
+    from scdm_dist.results.tables import table_format
+
+    if out:
+        table_format(out)
+        common.require_apart(out, data)
+    if plot:
+        table_format(plot, PICTURES)
+
+
+def deliver(
+    run: "Run",
+    name: str,
+    table: "pd.DataFrame",
+    section: "Section",
+    out: Path | None,
+    plot: Path | None,
+    **options: Any,
+) -> None:
+    """Print the answer, write its table and its picture, and add it to the run's report."""
+    from scdm_dist.api.report import publish
+    from scdm_dist.results.tables import write_table
+
+    click.echo(section.conclusion)
+    if section.table and section.table.total_rows:
+        columns = [[column.name, *column.cells[:ROWS_SHOWN]] for column in section.table.columns]
+        widths = [max(map(len, cells)) for cells in columns]
+        for row in zip(*columns, strict=True):
+            click.echo("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+        if section.table.total_rows > ROWS_SHOWN:
+            click.echo(f"... and {section.table.total_rows - ROWS_SHOWN:,} more")
+    for note in section.notes:
+        click.echo(note)
+    if out is None and run.path and os.access(run.path, os.W_OK):
+        out = run.path / f"{name}.parquet"
+    if out:
+        write_table(table, out)
+        click.echo(f"Table: {out}")
+    if plot:
+        from scdm_dist.files import atomic_path
+        from scdm_dist.report.drawing import draw
+
+        with atomic_path(plot) as scratch:
+            draw(section).savefig(scratch, format=plot.suffix[1:].lower(), dpi=150)
+    if report := publish(run, section, **options):
+        click.echo(f"Report: {report}")
+
+
+def fit_options(command: Any) -> Any:
+    """Those of a command that fits a run first, unless it is given one."""
+    for option in (
+        common.quiet_option,
+        common.tracking_options,
+        common.placement_options,
+        click.option("--memory", metavar="SIZE", help="Working memory per process, such as 2GiB."),
+        common.settings_options,
+        click.option("--fdr", type=float, help="Expected share of false findings.  [default: 0.05]"),
+        click.option(
+            "--lag", type=int, help="The longest delay, in time steps.  [default: chosen from the data]"
+        ),
+        click.option(
+            "--run", "fitted", type=common.FOLDER, metavar="RUN", help="A run of DATA, to use in its place."
+        ),
+        click.option(
+            "--out", type=common.FOLDER, metavar="RUN", help="A new or empty folder for the run of DATA."
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+def fit_keywords(options: dict[str, Any], given: Path | None) -> tuple[dict[str, Any], bool | str]:
+    """From what `fit_options` parsed: the options of the verb, and where the run is tracked."""
+    if bool(options["out"]) == bool(given):
+        raise InputError("Give either --out for a new run, or a run that exists.")
+    tracking = common.tracking_target(options.pop("track"), options.pop("tracking_uri"))
+    keywords = common.parse_assignments(options.pop("assignments")) | {"progress": not options.pop("quiet")}
+    if given:
+        del options["parent_run"]
+    else:
+        keywords["track"] = tracking
+    return keywords | {name: value for name, value in options.items() if value is not None}, tracking

@@ -1,0 +1,1 @@
+"""Which edges differ: between groups, or before and after some time."""

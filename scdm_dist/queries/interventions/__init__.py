@@ -1,0 +1,1 @@
+"""How much, and what if: coefficients, responses and interventions, from the structural equations."""

@@ -1,0 +1,106 @@
+"""The commands for effects and differences, their files, their pictures and their part of the report."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+import scdm_dist as sd
+from scdm_dist.cli import scdm
+from scdm_dist.report import differences, effects
+
+SOURCE = "=<b>$a_$"
+
+
+def call(*words):
+    return CliRunner().invoke(scdm, words, catch_exceptions=False)
+
+
+@pytest.fixture(scope="module")
+def fitted(tmp_path_factory):
+    folder, late = tmp_path_factory.mktemp("answers"), np.arange(800) >= 500
+    a, b = np.random.default_rng(0).standard_normal((2, 800))
+    data = pd.DataFrame({SOURCE: a, "b": b + np.where(late, 0.2, 1) * np.roll(a, 1)})
+    data = data.set_axis(pd.date_range("2024-01-01", periods=800, freq="h", tz="Asia/Tokyo", name="time"))
+    data.assign(era=np.where(late, "late", "early")).to_csv(folder / "data.csv")
+    sd.fit(folder / "data.csv", lag=1, out=folder / "run", progress=False)
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def files(fitted, tmp_path):
+    shutil.copytree(fitted, tmp_path, dirs_exist_ok=True)
+
+
+def test_each_answer_is_printed_stored_and_added_to_the_report():
+    for name, words, said in (
+        ("coefficients", ("coefficients", "run"), "1 edge"),
+        ("curve", ("coefficients", "run", "--curve", SOURCE, "b"), "adds from"),
+        ("effects", ("effects", "run", SOURCE), "at step 1"),
+        ("paths", ("effects", "run", SOURCE, "--paths-to", "b"), f"goes by {SOURCE} -> b"),
+        ("what_if", ("what-if", "run", "data.csv", "--do", f"{SOURCE}=2,,2"), "1 other variable"),
+        ("differences", ("compare", "data.csv", "--by", "era", "--run", "run", "--no-track"), "in 1 edge"),
+        ("changes", ("changes", "data.csv", "--run", "run", "--no-track"), "1 change"),
+    ):
+        result = call(*words)
+        assert result.exit_code == 0 and said in result.stdout, result.output
+        assert len(pd.read_parquet(f"run/{name}.parquet"))
+    page = Path("run/report.html").read_text("utf-8")
+    for title in (
+        "Coefficients",
+        "The curve of",
+        "Effects of",
+        "Paths from",
+        "What if",
+        "Differences",
+        "Changes,",
+    ):
+        assert title in page
+    assert SOURCE not in page
+    pd.testing.assert_frame_equal(pd.read_parquet("run/effects.parquet"), sd.load("run").effects(SOURCE))
+
+
+def test_compare_fits_a_run_and_writes_its_files():
+    words = "compare data.csv --by era --out new --lag 1 --subjects --table t.csv --plot p.png --no-track -q"
+    assert call(*words.split()).exit_code == 0
+    assert (
+        pd.read_csv("t.csv").source.tolist() == [f"'{SOURCE}"] and Path("p.png").read_bytes()[1:4] == b"PNG"
+    )
+    assert sd.load("new").names == [SOURCE, "b"] and len(pd.read_parquet("new/subject_effects.parquet")) == 2
+
+
+def test_plots_show_the_numbers_of_their_tables():
+    run, quiet = sd.load("run"), {"run": "run", "progress": False}
+    table = run.effects(SOURCE)
+    (axes,) = effects.plot(table).axes
+    np.testing.assert_allclose(axes.lines[0].get_ydata(), table.query("target == 'b'").effect)
+    table = sd.changes("data.csv", **quiet)
+    figure = differences.plot(table)
+    assert set(figure.axes[0].lines[0].get_ydata()) == {table.before[0], table.after[0]}
+    figure.savefig("changes.svg")  # a name between dollar signs is no formula
+    table = sd.compare("data.csv", "era", **quiet)
+    assert [bar.get_width() for bar in differences.plot(table).axes[0].patches] == [
+        table.early[0],
+        table.late[0],
+    ]
+    assert "No edge clearly differs" in differences.plot(table.head(0)).texts[0].get_text().replace("\n", " ")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("what-if run data.csv", "--do pump=0"),
+        ("what-if run data.csv --do b=off", "NAME=NUMBER"),
+        ("what-if run data.csv --do b=1 --out data.csv", "the data itself"),
+        ("effects run b --plot b.gif", ".png, .svg, .pdf"),
+        ("compare data.csv --out new", "either --by"),
+        ("changes data.csv", "either --out"),
+        ("changes data.csv --out run --no-track", "already holds a run"),
+    ],
+)
+def test_a_bad_command_is_refused(line, message):
+    result = call(*line.split())
+    assert result.exit_code == 2 and message in result.stderr
