@@ -21,8 +21,9 @@ FEWEST_WINDOWS = 20
 _PROCESS_BYTES = 2**30
 _BYTES_PER_ROW = 500
 """Preparation holds each row's time and a sample of whole columns."""
-_CHUNK_ROWS, _CHUNK_BYTES_PER_VALUE = 4096, 40
-"""Discovery reads at least this many rows of all variables at once."""
+_CHUNK_ROWS, _CHUNK_VALUES = 4096, 2**22
+"""Discovery reads all variables at once, in at least this many rows and values."""
+_CHUNK_BYTES_PER_VALUE = 90
 _TURN_IT = "If rows are variables, the table is on its side: transpose it, or set transpose=true."
 
 
@@ -99,8 +100,10 @@ def estimate_memory(dataset: Dataset, config: Config, workers: int = 0, memory: 
     if config.preset == "paper":
         work, per_worker = 6 * 4 * dataset.variables**2 * config.gates_per_edge + 2 * size, 2 * size
     else:
-        chunk = _CHUNK_BYTES_PER_VALUE * min(dataset.rows, _CHUNK_ROWS) * dataset.variables
-        work = per_worker = min(12 * size, chunk + (memory or 2**30) + _BYTES_PER_ROW * dataset.rows)
+        chunk = _CHUNK_BYTES_PER_VALUE * min(
+            dataset.values.size, max(_CHUNK_ROWS * dataset.variables, _CHUNK_VALUES)
+        )
+        work = per_worker = max(chunk + min(memory or 2**30, 12 * size), _BYTES_PER_ROW * dataset.rows)
     return int(work + _PROCESS_BYTES + max(workers - 1, 0) * (per_worker + _PROCESS_BYTES))
 
 

@@ -46,17 +46,17 @@ def test_wide_data_is_welcome(values):
 def test_a_job_that_cannot_fit_is_refused_before_it_starts():
     variables = np.arange(200_000)
     dataset = Dataset(np.broadcast_to(np.float32(0), (30, 200_000)), np.array([0, 30]), variables, variables)
-    assert "1.4 GB" in check_size(dataset, Config())
+    assert "1.9 GB" in check_size(dataset, Config())
     with pytest.raises(InputError, match="use preset screened"):
         check_size(dataset, Config(preset="paper"), workers=100_000)
 
 
-def test_ten_times_the_rows_need_little_more_memory():
+def test_ten_times_the_rows_need_no_more_memory():
     def needed(rows):
         values, variables = np.broadcast_to(np.float32(0), (rows, 8600)), np.arange(8600)
         return estimate_memory(Dataset(values, np.array([0, rows]), variables, variables), Config())
 
-    assert needed(175_296) < 4e9 and needed(1_752_960) < 1.25 * needed(175_296)
+    assert needed(1_752_960) == needed(175_296) < 4 * 175_296 * 8600
 
 
 def test_every_gate_of_an_edge_counts_towards_memory():

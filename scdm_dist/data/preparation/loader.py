@@ -19,6 +19,7 @@ from scdm_dist.data.treatments.outages import Witnesses, find_blank_rows, find_o
 
 _SAMPLE_CELLS = 2**22
 _OPENING_ROWS = 128
+_NARROW = 50
 _EXPLAINED = 2e-5
 """A residual this small, beside the series itself, is float32 rounding."""
 
@@ -74,7 +75,10 @@ class Loader:
         """These columns on the grid and standardised, what was found in them, and a checksum."""
         values = np.array(values, order="C")
         digest = zlib.crc32(values.data).to_bytes(4)
-        values = values[self._rows.taken].astype(np.float64, copy=False)
+        # numpy sums a few long columns several times faster when each is contiguous.
+        values = values[self._rows.taken].astype(
+            np.float64, "F" if values.shape[1] < _NARROW else "C", copy=False
+        )
         facts = Columns.blank(values.shape[1])
         facts.calendar[:] = self._calendar[columns]
         values = self._observed(values, facts)
@@ -84,7 +88,7 @@ class Loader:
         stepwise = np.count_nonzero(moves == 0, axis=0) > np.count_nonzero(moves > 0, axis=0)
 
         # Centred in float64, where a level of 1e9 does not swallow the signal.
-        weights = (~unknown).astype(np.float32)
+        weights = (~unknown).astype(np.float32, order="C")
         known = self._trained(weights).sum(axis=0, dtype=np.float64)
         np.copyto(values, 0, where=unknown)
         facts.center[:] = ratio(self._trained(values).sum(axis=0), known)
