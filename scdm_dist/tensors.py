@@ -57,7 +57,7 @@ def has_fast_int8(device: torch.device) -> bool:
 
 
 def int8_product(left: Tensor, right: Tensor) -> Tensor:
-    return torch._int_mm(left, right)
+    return torch._int_mm(left.contiguous(), right)  # it misreads rows that overlap in memory
 
 
 def cross_products(left: Tensor, right: Tensor) -> Tensor:

@@ -7,12 +7,10 @@ import numpy as np
 from scipy.special import expit
 
 from scdm_dist.data.dataset import Dataset
-from scdm_dist.discovery import remnants
+from scdm_dist.discovery import ranking, remnants
 from scdm_dist.discovery.calibration import false_share
 from scdm_dist.discovery.orientation import Orientation
 from scdm_dist.discovery.prior import EdgePrior, Evidence
-from scdm_dist.discovery.ranking import marginal_ratio, prior_log_odds
-from scdm_dist.discovery.ranking import strength as strength_of
 from scdm_dist.discovery.rounds import Round, by_target
 from scdm_dist.errors import RunError
 from scdm_dist.files import Arrays
@@ -41,25 +39,14 @@ def posterior_odds(
     evidence, of_decoys = prior.weigh(real), prior.weigh(decoys)
     if np.isnan(evidence).any() or np.isnan(of_decoys).any():
         raise RunError("Some evidence came out as NaN. This is a fault in scdm-dist: please report it.")
-    face_value = evidence
+    log_odds = evidence + ranking.prior_log_odds(sources, evidence, prior.log_odds, dataset.pairs)
+    strength, of_decoys = ranking.strength(log_odds, last), of_decoys + prior.log_odds
     if misfit:
-        strongest = remnants.strongest_at(sources, evidence)
-        of_decoys = remnants.tempered(
-            of_decoys,
-            remnants.SHARE * np.minimum(strongest[moved, None], strongest[decoys.sources]),
-            prior.log_odds,
-        )
-        evidence = remnants.tempered(
-            evidence, remnants.needed(sources, evidence, marginal_ratio(last)), prior.log_odds
-        )
-    context = prior_log_odds(sources, evidence, prior.log_odds, dataset.pairs)
-    return Odds(
-        evidence + context,
-        strength_of(face_value + context, last),
-        of_decoys[decoys.sources >= 0] + prior.log_odds,
-        len(dataset.sources) / len(moved),
-        misfit,
-    )
+        strongest = remnants.strongest_at(sources, strength)
+        beside = remnants.SHARE * np.minimum(strongest[moved, None], strongest[decoys.sources])
+        of_decoys = remnants.tempered(of_decoys, np.logaddexp(0, of_decoys), beside)
+        log_odds = remnants.tempered(log_odds, strength, remnants.needed(sources, strength))
+    return Odds(log_odds, strength, of_decoys[decoys.sources >= 0], len(dataset.sources) / len(moved), misfit)
 
 
 @dataclass

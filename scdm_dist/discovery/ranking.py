@@ -15,15 +15,9 @@ def strength(log_odds: np.ndarray, last: Round) -> np.ndarray:
     A cause shows both ways (faithfulness). A term that only cancels part of another parent shows in the first
     alone. The sandwich is undone, since it says how sure an edge is and not how strong.
     """
-    ratio = marginal_ratio(last).clip(max=MOST_MARGINAL_RATIO)
-    return np.logaddexp(0, log_odds) * last.facts["discount"].clip(min=1) * np.sqrt(ratio)
-
-
-def marginal_ratio(last: Round) -> np.ndarray:
-    """[target, slot]: a source's evidence beside own history alone, over that beside the other parents."""
-    return (last.facts["marginal"] / last.facts["discount"].clip(min=1) + 1) / (
-        last.evidence.in_turn[..., 0] + 1
-    )
+    discount = last.facts["discount"].clip(min=1)
+    ratio = (last.facts["marginal"] / discount + 1) / (last.evidence.in_turn[..., 0] + 1)
+    return np.logaddexp(0, log_odds) * discount * np.sqrt(ratio.clip(max=MOST_MARGINAL_RATIO))
 
 
 def reversed_pairs(sources: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -1,9 +1,9 @@
 """The one rule for a model that does not quite hold.
 
 With enough rows any error of the model is significant. Such *remnants* are small beside the real edges at
-their ends, and they crowd around those edges, as weak real ones do not. Only where they do, or the readings
-are inexact, an edge must have `SHARE` of the evidence of the strongest edge at its weaker end, and
-`REVERSE_SHARE` of that of its own reverse, however many rows there are.
+their ends, and they crowd around those edges, as weak real ones do not. Only where they do, or the model
+rests on estimated series, an edge must have `SHARE` of the strength of the strongest edge at its weaker end,
+and `REVERSE_SHARE` of that of its own reverse, however many rows there are.
 """
 
 import numpy as np
@@ -13,8 +13,8 @@ from scipy.special import bdtrc
 from scdm_dist.data.dataset import Dataset
 from scdm_dist.discovery.ranking import reversed_pairs
 
-SHARE, REVERSE_SHARE, STEEPNESS = 0.12, 1 / 3, 8.0
-CANCELLING, MAJOR_SHARE = 0.1, 0.25
+SHARE, REVERSE_SHARE, STEEPNESS = 0.1, 1 / 3, 8.0
+MAJOR_SHARE = 0.25
 CROWDING, SIGNIFICANCE = 1.5, 0.01
 """Minor edges must be this much more common within two steps of the major graph than elsewhere."""
 CLEAR_LOG_ODDS = 2.0
@@ -36,16 +36,15 @@ def is_major(sources: np.ndarray, evidence: np.ndarray, log_odds: float) -> np.n
     return (evidence + log_odds > CLEAR_LOG_ODDS) & (evidence >= MAJOR_SHARE * weaker_end(sources, evidence))
 
 
-def needed(sources: np.ndarray, evidence: np.ndarray, marginal_ratio: np.ndarray) -> np.ndarray:
-    """An edge that shows only beside other parents merely cancels part of them, and needs more."""
-    beside = SHARE * weaker_end(sources, evidence) / np.minimum(1, marginal_ratio / CANCELLING)
-    return np.maximum(beside, REVERSE_SHARE * reversed_pairs(sources, evidence))
+def needed(sources: np.ndarray, strength: np.ndarray) -> np.ndarray:
+    return np.maximum(
+        SHARE * weaker_end(sources, strength), REVERSE_SHARE * reversed_pairs(sources, strength)
+    )
 
 
-def tempered(evidence: np.ndarray, needed: np.ndarray, log_odds: float) -> np.ndarray:
-    """Evidence whose log-odds are at most STEEPNESS * (evidence / needed - 1)."""
-    most = STEEPNESS * (evidence / np.maximum(needed, 1e-9) - 1) - log_odds
-    return np.minimum(evidence, most).clip(min=np.minimum(evidence, 0))
+def tempered(log_odds: np.ndarray, strength: np.ndarray, needed: np.ndarray) -> np.ndarray:
+    """At most STEEPNESS * (strength / needed - 1)."""
+    return np.minimum(log_odds, STEEPNESS * (strength / np.maximum(needed, 1e-9) - 1))
 
 
 def crowd(dataset: Dataset, sources: np.ndarray, evidence: np.ndarray, log_odds: float) -> bool:

@@ -56,7 +56,7 @@ def variance_ratios(
     weights = torch.cat((parts, fit.residual[:, None]), 1).float()
     inverse = fit.inverse.float()
     total = unique_energy.float().clamp_min(1e-12)[..., None]
-    sums = fit.swept.new_zeros(3, *members.shape[:2])
+    sums = fit.swept.new_zeros(6, *members.shape[:2])
     for tile in design.tiles(targets, terms, decoys, extra=3 * members.shape[1] + terms.shape[1]):
         signal, residual = (weights[tile.targets] @ tile.columns).split(members.shape[1], 1)
         if design.state.heavy_tails:
@@ -64,11 +64,17 @@ def variance_ratios(
             leverage = (inverse[tile.targets] @ x).mul_(x).sum(1, keepdim=True)
             residual = residual / (1.01 - leverage.clamp(0, 1))
         scores, squares, length = signal * residual, signal.square(), max(1, tile.chunk.length // BLOCKS)
-        blocks = (part.unfold(2, length, length).sum(3) for part in (scores, squares))
-        left_out = scores, next(blocks) / (1.01 - next(blocks) / total[tile.targets])
-        norms = [torch.linalg.vector_norm(part, dim=2) for part in (*left_out, squares.add_(scores))]
-        sums[:, tile.targets] += torch.stack(norms).double().square()
-    energy, (by_row, by_block, without) = total[..., 0], sums.clamp_min(1e-30)
+        blocks = [part.unfold(2, length, length).sum(3) for part in (scores, squares, signal)]
+        left_out = scores, blocks[0] / (1.01 - blocks[1] / total[tile.targets])
+        norms = [
+            torch.linalg.vector_norm(part, dim=2) for part in (*left_out, squares.add_(scores), blocks[2])
+        ]
+        lagged = [torch.linalg.vecdot(signal[..., lag:], signal[..., :-lag]) for lag in (1, 2)]
+        sums[:, tile.targets] += torch.cat((torch.stack(norms).square(), torch.stack(lagged)))
+    energy, (by_row, by_block, without, slow) = total[..., 0], sums[:4].clamp_min(1e-30)
+    # Blocks also differ when an edge changes over time. Only a part with memory can be fooled by a block.
+    memory = (sums[4:] / energy).square().amax(0).clamp_max(0.999)
+    by_block = by_block.minimum(ALLOWANCE * by_row * (slow / energy).maximum((1 + memory) / (1 - memory)))
     return by_row.maximum(by_block) / (energy * fit.variance[:, None]), energy.square() / without
 
 
