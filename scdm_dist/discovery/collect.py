@@ -121,6 +121,7 @@ def _measures(
         "edges": pairs.selected.sum(),
         "decoy_share": min(1.0, (odds.decoys > 0).sum() * odds.decoy_weight / max(wins, 1)),
         "misfit": odds.misfit,
+        "heavy_tails": state.heavy_tails,
         "components": len(state.components),
         "least_correlation": min(least, 1.0),
     }

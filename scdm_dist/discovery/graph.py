@@ -42,10 +42,11 @@ def posterior_odds(
     log_odds = evidence + ranking.prior_log_odds(sources, evidence, prior.log_odds, dataset.pairs)
     strength, of_decoys = ranking.strength(log_odds, last), of_decoys + prior.log_odds
     if misfit:
-        strongest = remnants.strongest_at(sources, strength)
+        size = ranking.strength(log_odds, last, remnants.CANCELLING)
+        strongest = remnants.strongest_at(sources, size)
         beside = remnants.SHARE * np.minimum(strongest[moved, None], strongest[decoys.sources])
         of_decoys = remnants.tempered(of_decoys, np.logaddexp(0, of_decoys), beside)
-        log_odds = remnants.tempered(log_odds, strength, remnants.needed(sources, strength))
+        log_odds = remnants.tempered(log_odds, size, remnants.needed(sources, size))
     return Odds(log_odds, strength, of_decoys[decoys.sources >= 0], len(dataset.sources) / len(moved), misfit)
 
 

@@ -9,15 +9,16 @@ CONTEXT_RIDGE, MOST_PRIOR_LOG_ODDS = 2.0, 1.0
 MOST_MARGINAL_RATIO = 3.0
 
 
-def strength(log_odds: np.ndarray, last: Round) -> np.ndarray:
+def strength(log_odds: np.ndarray, last: Round, most_ratio: float = MOST_MARGINAL_RATIO) -> np.ndarray:
     """[target, slot]: the geometric mean of a pair's evidence given the other parents, and without them.
 
     A cause shows both ways (faithfulness). A term that only cancels part of another parent shows in the first
-    alone. The sandwich is undone, since it says how sure an edge is and not how strong.
+    alone. The second counts up to `most_ratio` times the first.
+    The sandwich is undone, since it says how sure an edge is and not how strong.
     """
     discount = last.facts["discount"].clip(min=1)
     ratio = (last.facts["marginal"] / discount + 1) / (last.evidence.in_turn[..., 0] + 1)
-    return np.logaddexp(0, log_odds) * discount * np.sqrt(ratio.clip(max=MOST_MARGINAL_RATIO))
+    return np.logaddexp(0, log_odds) * discount * np.sqrt(ratio.clip(max=most_ratio) / min(most_ratio, 1))
 
 
 def reversed_pairs(sources: np.ndarray, values: np.ndarray) -> np.ndarray:

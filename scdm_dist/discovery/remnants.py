@@ -13,7 +13,9 @@ from scipy.special import bdtrc
 from scdm_dist.data.dataset import Dataset
 from scdm_dist.discovery.ranking import reversed_pairs
 
-SHARE, REVERSE_SHARE, STEEPNESS = 0.1, 1 / 3, 8.0
+SHARE, REVERSE_SHARE, STEEPNESS = 0.13, 0.4, 8.0
+CANCELLING = 0.3
+"""Marginal evidence counts only below this ratio, since a shortcut has plenty."""
 MAJOR_SHARE = 0.25
 CROWDING, SIGNIFICANCE = 1.5, 0.01
 """Minor edges must be this much more common within two steps of the major graph than elsewhere."""

@@ -5,8 +5,14 @@ import math
 from scdm_dist.data.wording import count
 from scdm_dist.model.result import FitResult
 
-LIMITS = {"decoy_share": (0.1, 0.5), "failing_share": (0.1, 0.22), "unstable_share": (0.2, 0.4)}
+LIMITS = {"decoy_share": (0.1, 0.5), "failing_share": (0.1, 0.18), "unstable_share": (0.2, 0.4)}
 """Up to the first figure a measure is strong. From the second it is weak."""
+DOUBTS = {
+    "misfit": "The model does not hold exactly, so some edges may be echoes of their neighbours.",
+    "components": "The series share shocks or shifts that no edge explains, which were allowed for.",
+    "heavy_tails": "Some noise has heavy tails, so a few rows carry much of the evidence.",
+}
+"""What decoys cannot test. Each keeps a graph from being strong."""
 GRADES = "Strong", "Fair", "Weak"
 SMALL_CORRELATION = 0.2
 
@@ -15,8 +21,8 @@ def verdict(result: FitResult, edges: int) -> str:
     measures = result.measures
     if not measures:
         return "Fair: this run measured no error rate on its data. Use check_graph to test its edges."
-    # A component is fitted, and so uncertain, and the decoys cannot test it.
-    assumed = bool(measures["misfit"] or measures["components"])
+    doubts = [sentence for name, sentence in DOUBTS.items() if measures[name]]
+    assumed = bool(doubts)
     if not edges or "failing_share" not in measures:
         return _empty(measures["least_correlation"], assumed)
     # A share of few cases says little, so it counts only as far as it is clear of chance.
@@ -41,11 +47,7 @@ def verdict(result: FitResult, edges: int) -> str:
     ]
     if measures["undirected_share"]:
         sentences.append(f"The direction of {measures['undirected_share']:.0%} of them is unknown.")
-    if measures["misfit"]:
-        sentences.append("The model does not hold exactly, so some edges may be echoes of their neighbours.")
-    elif assumed:
-        sentences.append("The series share shocks or shifts that no edge explains, which were allowed for.")
-    return " ".join(sentences)
+    return " ".join(sentences + doubts[:1])
 
 
 def _empty(least: float, assumed: bool) -> str:
