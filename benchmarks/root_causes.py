@@ -1,129 +1,137 @@
-"""How often the injected cause of an incident ranks first, beside two simpler ways of ranking."""
+"""How often the cause of an incident ranks first, beside three simpler ways of ranking."""
 
+import tempfile
+
+import networkx as nx
 import numpy as np
 import pandas as pd
 import torch
 
 import scdm_dist as sd
+from benchmarks import root_cause_cases as cases
 from benchmarks.measure import machine, parser, print_table, timed, verdict
-from scdm_dist.attribution.surrogates.predictor import ScaledForecaster
-from scdm_dist.simulators.network import BURN_IN, Links, evolve, random_pairs, signed, stabilise, unit_shocks
 
-LAG = 3
-ROWS, ONSET = 120, 80
-KINDS = ("spike", "level shift", "spike, and a larger one elsewhere", "spike, 5% missing")
+ANOMALOUS = 3.0
+"""The z-score from which the traversal follows a variable."""
 
 
-class System:
-    """A sparse autoregression whose links bend near zero and are straight far from it."""
-
-    def __init__(self, variables, random):
-        sources, targets = random_pairs(random, variables, 2)
-        lags, weights = random.integers(1, LAG + 1, len(sources)), signed(random, 0.3, 0.9, len(sources))
-        own = random.uniform(0.2, 0.5, (1, variables))
-        self.own, self.links = stabilise(own, Links(variables, sources, targets, lags, weights), radius=0.9)
-        self.bend = random.uniform(-0.4, 0, (len(sources), 1))
-        self.names = [f"x{i}" for i in range(variables)]
-
-    def run(self, shocks):
-        def drive(states, t):
-            read = self.links.read(states, t)
-            return self.links.deliver(read + self.bend * np.tanh(read))
-
-        return evolve(self.own, drive, shocks.copy(), LAG)[..., 0]
+def unit_of(column):
+    """What an answer names: the service, where columns have several levels."""
+    return column[0] if isinstance(column, tuple) else column
 
 
-def incident(system, spread, kind, random):
-    """New data, the variable that was disturbed, and another that it visibly moved."""
-    variables = len(system.names)
-    while True:
-        shocks, cause = unit_shocks(random, ROWS, variables, 1), random.integers(variables)
-        calm = system.run(shocks)
-        size, length = (random.uniform(4, 6), 20) if kind == "level shift" else (random.uniform(8, 15), 1)
-        shocks[BURN_IN + ONSET : BURN_IN + ONSET + length, cause] += random.choice([-1, 1]) * size
-        values = system.run(shocks)
-        moved = np.abs(values - calm).max(0) / spread
-        alarmed = (moved > 2.5) & (np.abs(values[ONSET:]).max(0) > 3.5 * spread)
-        alarmed[cause] = False
-        if alarmed.any():
-            break
-    target = random.choice(np.flatnonzero(alarmed))
-    if "elsewhere" in kind:
-        shocks[BURN_IN + ONSET - 2, random.choice(np.argsort(moved)[: variables // 4])] += 20
-        values = system.run(shocks)
-    if "missing" in kind:
-        lost = random.random(values.shape) < 0.05
-        lost[ONSET, cause] = False
-        values[lost] = np.nan
-    return pd.DataFrame(values, columns=system.names), system.names[cause], system.names[target]
+def baselines(normal, graph, incident):
+    """Each one's ranking, from the largest distance of each variable in the recording.
 
+    The traversal walks up the known graph through anomalous variables of the target's metric, and ranks
+    those where it ends first.
+    """
+    data, target = incident.data, incident.target
 
-def rankings(run, forecaster, usual, data, target):
-    """Each method's variables, best first. The others get the time and window that root_causes chose."""
-    causes = run.root_causes(data, target)
-    row, window = data.index.get_loc(causes.attrs["at"]), causes.attrs["window"]
-    anomaly = ((data - usual["mean"]) / usual["std"])[row + 1 - window : row + 1].abs().max()
-    inputs = data.fillna(usual["mean"]).to_numpy()[None, max(row - forecaster.window, 0) : max(row, 1)]
-    plain = sd.attribute(
-        forecaster, inputs, baselines=usual["mean"], target=run.names.index(target), steps=16
-    )
-    credit = pd.Series(np.abs(plain.total[0].sum(0)), run.names)
+    def largest(centre, spread):
+        return ((data - centre) / spread.clip(lower=1e-9)).abs().max().dropna().sort_values(ascending=False)
+
+    scores = largest(normal.mean(), normal.std())
+    robust = largest(normal.median(), normal.quantile(0.75) - normal.quantile(0.25))
+    alike = scores.xs(target[1:], level=list(range(1, len(target)))) if isinstance(target, tuple) else scores
+    known = nx.from_pandas_edgelist(graph, create_using=nx.DiGraph)
+    anomalous = known.subgraph([*alike.index[alike >= ANOMALOUS], unit_of(target)])
+    reached = nx.ancestors(anomalous, unit_of(target)) if unit_of(target) in anomalous else set()
+    walked = sorted(reached, key=lambda name: (anomalous.in_degree(name) > 0, -alike[name], name))
+    ranked = {
+        "largest z-score": scores.index,
+        "median/IQR": robust.index,
+        "traversal": [*walked, *alike.index],
+    }
     return {
-        "root_causes": causes["variable"].tolist(),
-        "most anomalous variable": anomaly.nlargest(3).index.tolist(),
-        # Its own past would nearly always win, and the cause is never the target here.
-        "integrated gradients": credit.drop(target).nlargest(3).index.tolist(),
+        name: [unit for unit in dict.fromkeys(map(unit_of, order)) if unit != unit_of(target)]
+        for name, order in ranked.items()
     }
 
 
-def fitted(variables, length, random):
-    system = System(variables, random)
-    history = pd.DataFrame(system.run(unit_shocks(random, length, variables, 1)), columns=system.names)
-    return system, history.agg(["mean", "std"]).T, sd.fit(history, lag=LAG, progress=False)
+def places(system, methods):
+    """[incident, method]: the rank of the first true cause, from 0. The time is not given."""
+    normal = pd.concat(system.normal) if isinstance(system.normal, list) else system.normal
+    by = normal.columns.names[0] if normal.columns.nlevels > 1 else None
+    known = {"known graph": system.graph, "discovered graph": None}
+    runs = {
+        name: sd.fit(system.normal, lag=cases.LAG, required=known[name], progress=False) for name in methods
+    }
+    rows = []
+    for incident in system.incidents:
+        ranked = {
+            name: run.root_causes(incident.data, incident.target, by=by)[by or "variable"].tolist()
+            for name, run in runs.items()
+        }
+        ranked |= baselines(normal, system.graph, incident)
+        rows.append(
+            {
+                name: next((place for place, unit in enumerate(order) if unit in incident.causes), np.inf)
+                for name, order in ranked.items()
+            }
+        )
+    return pd.DataFrame(rows, [incident.kind for incident in system.incidents])
 
 
-def accuracy(options):
-    variables, length, count = (20, 600, 8) if options.quick else (200, 2000, 100)
-    random = np.random.default_rng(0)
-    system, usual, run = fitted(variables, length, random)
-    forecaster = ScaledForecaster(run.forecaster(), run.preparation.center, run.preparation.scale)
-    hits = []
-    for number in range(count):
-        kind = KINDS[number % len(KINDS)]
-        data, cause, target = incident(system, usual["std"].to_numpy(), kind, random)
-        ranked = rankings(run, forecaster, usual, data, target)
-        hits.append({"incident": kind} | {method: names[:1] == [cause] for method, names in ranked.items()})
-    table = pd.DataFrame(hits).set_index("incident")
-    overall = {"incident": "all"} | table.mean().to_dict()
+def report(title, system, targets, top_3=None):
+    """`targets` holds the least share of first places, by method."""
+    ranks = places(system, targets)
+    first = (ranks == 0).groupby(level=0, sort=False).mean()
+    first.loc["all"], first.loc["all, in the top 3"] = (ranks == 0).mean(), (ranks < 3).mean()
+    checks = [(name, first.loc["all", name], least) for name, least in targets.items()]
+    checks += [("known graph, top 3", first.loc["all, in the top 3", "known graph"], top_3)] if top_3 else []
     print_table(
-        f"Share of {count} incidents among {variables} variables whose cause ranks first",
-        [
-            *table.groupby("incident", sort=False).mean().reset_index().to_dict("records"),
-            overall | {"target": ">= 0.9", "verdict": verdict(overall["root_causes"], 0.9)},
-        ],
-        note="With the discovered graph. Only the affected variable is given: not the time, nor the window.",
+        f"{title}: the share of {len(ranks)} incidents whose cause ranks first",
+        first.reset_index(names="incident").to_dict("records"),
+        note=" ".join(
+            f"Target {least:.2f} with the {name}: {verdict(got, least)}." for name, got, least in checks
+        ),
     )
+
+
+def simulated(options):
+    lagged, tree = (
+        (cases.lagged(20, 600, 8), cases.call_tree(8, 400, 8))
+        if options.quick
+        else (cases.lagged(), cases.call_tree())
+    )
+    report("Simulated, lagged links", lagged, {"discovered graph": 1.0})
+    report(
+        "Simulated, latencies that add up within a step", tree, {"known graph": 1.0, "discovered graph": 1.0}
+    )
+
+
+def petshop(options):
+    if options.data:
+        system = cases.petshop(options.data / "petshop")
+        report("Measured, PetShop by service", system, {"known graph": 0.8, "discovered graph": 0.45}, 0.95)
+
+
+def lathe(options):
+    if options.data:
+        report(
+            "Measured, lathe",
+            cases.lathe(options.data / "lathe"),
+            {"known graph": 0.85, "discovered graph": 0.55},
+        )
 
 
 def speed(options):
-    variables = 30 if options.quick else 2000
-    random = np.random.default_rng(1)
-    system, usual, run = fitted(variables, 600, random)
-    data, cause, target = incident(system, usual["std"].to_numpy(), "spike", random)
-    seconds, causes = timed(lambda: run.root_causes(data, target))
+    variables = 30 if options.quick else 10_000
+    system = cases.lagged(variables, 600, 1, seed=1)
+    (incident,) = system.incidents
+    with tempfile.TemporaryDirectory() as folder:
+        run = sd.load(sd.fit(system.normal, lag=cases.LAG, progress=False).save(folder))
+        seconds, causes = timed(lambda: run.root_causes(incident.data, incident.target))
+    row = {"seconds": seconds, "threads": torch.get_num_threads()}
+    row |= {"cause first": str(causes["variable"][0] in incident.causes), "target": "<= 2"}
     print_table(
-        f"One incident among {variables:,} variables",
-        [
-            {
-                "seconds": seconds,
-                "threads": torch.get_num_threads(),
-                "cause first": str(causes["variable"][0] == cause),
-            }
-        ],
+        f"One incident among {variables:,} variables, after loading the run",
+        [row | {"verdict": verdict(seconds, 2, at_most=True)}],
     )
 
 
-SECTIONS = {"accuracy": accuracy, "speed": speed}
+SECTIONS = {"simulated": simulated, "petshop": petshop, "lathe": lathe, "speed": speed}
 
 if __name__ == "__main__":
     options = parser(__doc__, SECTIONS).parse_args()

@@ -1,4 +1,4 @@
-"""Explaining models along a causal graph: surrogates, the path integral and root causes."""
+"""Explaining models along a causal graph: surrogates and the path integral."""
 
 from importlib import import_module
 from typing import Any

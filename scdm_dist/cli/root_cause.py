@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     "--window", type=int, help="Steps to search, up to --at.  [default: from before that excursion]"
 )
 @click.option("--top", type=int, default=10, show_default=True, help="How many causes to list.")
+@click.option("--graph", metavar="FILE", help="Known edges, between variables or between services.")
+@click.option("--by", metavar="LEVEL", help="A level of the names, such as the service: one row for each.")
 @click.option(
     "--out",
     type=common.FILE,
@@ -31,21 +33,24 @@ if TYPE_CHECKING:
 )
 def command(run_folder: Path, data: tuple[str, ...], out: Path | None, **question: Any) -> None:
     """Rank what started an incident in DATA."""
+    from scdm_dist.api.report import publish
+    from scdm_dist.report.incident import root_cause_section
+    from scdm_dist.report.sections import data_name
     from scdm_dist.results.storage import load
     from scdm_dist.results.tables import write_table
 
     if out:
-        common.require_apart(out, data)
-    causes = load(run_folder).root_causes(list(data), **question)
+        common.require_apart(out, (*data, question["graph"]) if question["graph"] else data)
+    run = load(run_folder)
+    causes = run.root_causes(list(data), **question)
     click.echo(_heading(causes.attrs, question))
-    click.echo(_table(causes) if len(causes) else "No cause found.")
+    if causes.attrs["incident"]:
+        click.echo(_table(causes))
+    # Parquet keeps attrs as JSON, which has no dates.
+    causes.attrs |= {"at": str(causes.attrs["at"]), "excursions": list(map(str, causes.attrs["excursions"]))}
     if out or os.access(run_folder, os.W_OK):
-        # Parquet keeps attrs as JSON, which has no dates.
-        causes.attrs |= {
-            "at": str(causes.attrs["at"]),
-            "excursions": list(map(str, causes.attrs["excursions"])),
-        }
         write_table(causes, out or run_folder / "root_causes.parquet")
+    publish(run, root_cause_section(causes, data_name(data)))
 
 
 def _table(causes: "pd.DataFrame") -> str:
@@ -58,7 +63,7 @@ def _table(causes: "pd.DataFrame") -> str:
 
 
 def _heading(chosen: Mapping[Any, Any], question: Mapping[str, Any]) -> str:
-    """Which moment is explained, why that one, and which others could be."""
+    """The answer, then which moment is explained, why that one, and which others could be."""
     from scdm_dist.data.wording import listing
 
     target, at, clear = chosen["target"], chosen["at"], chosen["excursions"]
@@ -66,9 +71,11 @@ def _heading(chosen: Mapping[Any, Any], question: Mapping[str, Any]) -> str:
     target += "" if question["target"] else " (which deviates most)"
     why = "its latest clear excursion" if clear else "a mild excursion (it has no clear one)"
     lines = [
+        chosen["answer"],
+        chosen["basis"],
         f"Explaining {target} at {at}{'' if asked else f', {why}'}.",
         f"It is {chosen['deviation']:+.3g} from what was expected {chosen['window']} steps before.",
     ]
     if not asked and len(clear) > 1:
         lines.append(f"Earlier excursions, for --at: {listing(map(str, clear[-2::-1]))}.")
-    return "\n".join(lines)
+    return "\n".join(filter(None, lines))

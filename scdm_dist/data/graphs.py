@@ -1,7 +1,9 @@
 """Graphs that users give, from files or from memory."""
 
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -54,6 +56,45 @@ def read_edges(graph: Any, names: Sequence[str] | None = None) -> pd.DataFrame:
         edges[end] = pd.Series(spelled_as(edges[end], names or ()), dtype=edges[end].dtype)
     if names is not None and (unknown := sorted({*edges["source"], *edges["target"]} - set(names))):
         raise InputError(f"The graph names {listing(unknown)}, but the variables are {listing(names)}.")
+    return edges
+
+
+def edge_positions(graph: Any, names: Sequence[str], levels: pd.DataFrame | None) -> np.ndarray:
+    """int64 [edge, 2]: the positions in `names` of each edge's source and target.
+
+    Where names have `levels`, an end may be a tuple of them, or only the first, such as a service. An edge
+    between services joins their variables whose other levels are the same or, if none are, all of them.
+    """
+    members: dict[str, dict[tuple[str, ...], int]] = {}
+    for position, parts in enumerate(() if levels is None else levels.itertuples(index=False, name=None)):
+        members.setdefault(parts[0], {})[parts[1:]] = members.setdefault(str(parts), {})[()] = position
+    members |= {name: {(): position} for position, name in enumerate(names)}
+    try:
+        edges = read_edges(graph, names)
+    except InputError:
+        if levels is None:
+            raise
+        edges = _past_silent_services(read_edges(graph), set(members), list(levels.iloc[:, 0].unique()))
+    pairs: list[tuple[int, int]] = []
+    for source, target in zip(edges["source"], edges["target"], strict=True):
+        sources, targets = members[source], members[target]
+        alike = [(position, targets[rest]) for rest, position in sources.items() if rest in targets]
+        pairs += alike or product(sources.values(), targets.values())
+    return np.array(pairs, np.int64).reshape(-1, 2)
+
+
+def _past_silent_services(edges: pd.DataFrame, known: set[str], services: list[str]) -> pd.DataFrame:
+    """A call graph often lists a few services that have no metrics. Their neighbours are joined instead."""
+    named, edges = {*edges["source"], *edges["target"]}, edges[["source", "target"]]
+    silent = sorted(named - known)
+    if silent and len(named.intersection(services)) <= len(silent):
+        raise InputError(f"The graph names {listing(silent)}, but the variables are of {listing(services)}.")
+    for service in silent:
+        into, out = edges["target"] == service, edges["source"] == service
+        bridges = edges.loc[into & ~out, ["source"]].merge(edges.loc[out & ~into, ["target"]], how="cross")
+        edges = pd.concat([edges[~into & ~out], bridges], ignore_index=True)
+    if silent:
+        warnings.warn(f"The graph names {listing(silent)}, of which there are no variables.", stacklevel=2)
     return edges
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from scdm_dist.config.data import DataSettings
 from scdm_dist.data.formats.locations import HDF5, NUMPY, PARQUET, blaming, locate
 from scdm_dist.data.formats.side_tables import SideTable
-from scdm_dist.data.graphs import read_edges
+from scdm_dist.data.graphs import edge_positions
 from scdm_dist.data.layout.numerals import to_numbers
 from scdm_dist.data.names import spelled_as
 from scdm_dist.data.read import open_content
@@ -93,6 +93,7 @@ class Priors:
 
     def __init__(self, series: Series, settings: DataSettings) -> None:
         self._names = names = pd.Index(series.names)
+        self._levels = None if series.levels is None else series.levels.reindex(names).fillna("")
         self._nearest = settings.nearest
         self.covariates = self._find(settings.covariates, "covariates")
         self.targets = None if settings.targets is None else self._find(settings.targets, "targets")
@@ -123,8 +124,7 @@ class Priors:
     def _edges(self, graph: Any) -> np.ndarray:
         if graph is None:
             return np.empty((0, 2), np.int64)
-        edges = read_edges(graph, list(self._names))
-        return np.stack([self._names.get_indexer(edges[end]) for end in ("source", "target")], axis=1)
+        return edge_positions(graph, list(self._names), self._levels)
 
     def _checked_required(self, graph: Any) -> np.ndarray:
         edges = np.unique(self._edges(graph), axis=0)

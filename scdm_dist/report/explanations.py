@@ -12,12 +12,11 @@ from scdm_dist.data.wording import listing
 from scdm_dist.errors import InputError
 from scdm_dist.evaluation.checks import GraphChecks
 from scdm_dist.report.figures import bar_chart
+from scdm_dist.report.incident import RootCauses, root_cause_section
 from scdm_dist.report.sections import Section, defined_table, number, spaced, span
 
 Attributions: TypeAlias = Effects | pd.DataFrame | Path | str
 """A result of `attribute`, its table, or the Parquet file of that table."""
-RootCauses: TypeAlias = pd.DataFrame | Path | str
-"""A result of `root_causes`, or its Parquet file."""
 BARS = 10
 
 ATTRIBUTION_COLUMNS = {
@@ -25,15 +24,6 @@ ATTRIBUTION_COLUMNS = {
     "direct": "The mean size of its own effect on the output, in the output's units",
     "indirect": "The mean size of its effect through the variables that it causes",
     "total": "The mean size of the two together. It is less than their sum where they oppose each other",
-}
-ROOT_CAUSE_COLUMNS = {
-    "variable": "Where the trouble may have started",
-    "time": "When it did",
-    "score": "Its share of the deviation, times the probability that its move was unusual",
-    "contribution": "How much of the deviation it explains, in the target's units",
-    "surprise": "How far it was from its forecast, in standard deviations of the forecast's error",
-    "path": "How it reached the target",
-    "note": "What else to know",
 }
 CHECK_COLUMNS = {
     "graph": "The discovered graph, or a control: no edges, or as many drawn at random",
@@ -106,20 +96,6 @@ def _credit_section(
         defined_table(credited.reset_index(), ATTRIBUTION_COLUMNS),
         list(notes),
     )
-
-
-def root_cause_section(source: RootCauses) -> Section:
-    try:
-        causes = source if isinstance(source, pd.DataFrame) else pd.read_parquet(source)
-        table = defined_table(causes, ROOT_CAUSE_COLUMNS)
-    except (OSError, KeyError, ValueError) as error:
-        raise InputError(f"The root causes are not a table from `scdm root-cause`: {error}") from error
-    target, at = (str(causes.attrs.get(name, "")) for name in ("target", "at"))
-    conclusion = "No cause was found."
-    if len(causes):
-        conclusion = f"The most likely cause is {causes['variable'].iloc[0]}, at {causes['time'].iloc[0]}."
-    title = f"Root causes of {target} at {at}" if target else "Root causes"
-    return Section("root-causes", title, conclusion, target=target, time=at, table=table)
 
 
 def check_sections(checks: GraphChecks) -> list[Section]:

@@ -195,19 +195,24 @@ class Run:
     def root_causes(
         self,
         data: Any,
-        target: str | None = None,
+        target: str | tuple[str, ...] | None = None,
         *,
         at: Any = None,
         window: int | None = None,
         top: int = 10,
+        graph: Any = None,
+        by: str | None = None,
     ) -> pd.DataFrame:
-        """The variables and times in `data` whose own innovations explain the deviation of `target`."""
-        from scdm_dist.attribution.root_causes import rank_root_causes
+        """The variables and times in `data` that started an incident of `target`, best first.
+
+        `attrs["answer"]` says it in words. `graph` adds known edges, in any form that `required` takes.
+        `by` names a level of the variables' names, such as the service, to give one row for each.
+        """
+        from scdm_dist.queries.root_causes import Inquiry, root_causes
 
         noise = self.result.target_facts["noise"]
-        return rank_root_causes(
-            self.preparation, self.forecaster(), noise, data, target, at=at, window=window, top=top
-        )
+        inquiry = Inquiry(self.preparation, self.model(), noise, self.edges(), data, graph)
+        return root_causes(inquiry, target, at=at, window=window, top=top, by=by)
 
     def coefficients(self, level: float = 0.9, own: bool = False) -> pd.DataFrame:
         """Each edge at each lag: units of the target per unit of the source. `own` adds the own past."""

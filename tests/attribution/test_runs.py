@@ -206,7 +206,8 @@ def test_command_runs_an_imported_model_on_workers_and_logs(command, monkeypatch
 def test_root_cause_command(command):
     (system_b(100, 1, {(60, 0): 20}) * 10 + 100).to_csv("incident.csv", index=False)
     result = command("root-cause run incident.csv --target x2")
-    assert result.stdout.startswith("Explaining x2 at 6")
+    assert result.stdout.startswith("x0 very likely started it")
+    assert "Explaining x2 at 6" in result.stdout
     assert "x0 -> x1 -> x2" in result.stdout.splitlines()[3]
     assert pd.read_parquet("run/root_causes.parquet")["variable"][0] == "x0"
     assert command("root-cause run incident.csv --target nobody").exit_code == 2

@@ -90,6 +90,7 @@ def prepare(
         units={name: series.units[name] for name in series.names if name in series.units},
         totals=totals,
         known_edges=priors.edges,
+        rows=int(grid.recorded.sum()),
     )
     notes += describe_treatments(preparation, int(grid.recorded.sum()))
     roles = priors.roles(~columns.constant, columns.original, list(totals), notes)

@@ -34,8 +34,10 @@ if TYPE_CHECKING:
 class NewData:
     """Holds what all columns share, so that they can be aligned together or a block at a time."""
 
-    def __init__(self, fitted: Preparation, series: Series) -> None:
-        self._fitted, self._series = fitted, _matched(fitted, series)
+    def __init__(self, fitted: Preparation, series: Series, incomplete: bool = False) -> None:
+        """`incomplete` lets up to half of the variables be absent."""
+        self._fitted, self._given = fitted, _named(fitted, series)
+        self._series = _matched(fitted, self._given, incomplete)
         self.grid, self._dated = _grid(fitted, self._series)
 
     def aligned(self, chosen: slice = ALL, as_recorded: bool = False) -> Aligned:
@@ -69,6 +71,28 @@ class NewData:
             sequences=labels[grid.subject],
             raw=lambda: grid.place(self._readings(chosen)),
         )
+
+    def others(self) -> Series:
+        """The variables that the fit has never seen, on the grid."""
+        names = tuple(pd.Index(self._given.names).difference(list(self._fitted.names), sort=False))
+        raw = np.array(self._given.select(names), np.float64)
+        raw[np.isinf(raw)] = np.nan
+        return Series(names, self.grid.place(raw), self.grid.bounds, levels=self._given.levels)
+
+    def out_of_phase(self) -> np.ndarray:
+        """bool [variable]: it has a cycle that no calendar keeps, and the fit is too far off to time it."""
+        fitted, lost = self._fitted, np.zeros(len(self._fitted.names), bool)
+        if not (self._dated and fitted.timing.cycles and fitted.step):
+            return lost
+        first, last = fitted.timing.spans.min(), fitted.timing.spans.max()
+        position = self.grid.position(fitted.clock, Calendar())
+        if np.abs(position - position.clip(first, last)).min() > last - first:
+            week, cycles = pd.Timedelta(weeks=1) / fitted.step, fitted.timing.cycles
+            for cycle, has in zip(cycles, fitted.baseline.cycling(cycles).values(), strict=False):
+                lost |= has & (
+                    cycle.period < week and not np.isclose(round(week / cycle.period), week / cycle.period)
+                )
+        return lost
 
     def stored(self, scratch: Scratch) -> tuple[Matrix, Matrix]:
         """The `values` and `scale` of `aligned`, on disk if `scratch` has no room for them."""
@@ -161,17 +185,19 @@ class NewData:
         return offset, gain
 
 
-def _matched(fitted: Preparation, series: Series) -> Series:
+def _named(fitted: Preparation, series: Series) -> Series:
     if not len(series.values):
         raise InputError("The new data has no rows.")
     if not series.named and len(series.names) == len(fitted.names):
         return replace(series, names=fitted.names)
-    series = series.like(fitted.names, fitted.units)
+    return series.like(fitted.names, fitted.units)
+
+
+def _matched(fitted: Preparation, series: Series, incomplete: bool) -> Series:
     given = set(series.names)
     needed = ~(fitted.columns.constant | fitted.columns.copied)
-    if absent := [
-        name for name, need in zip(fitted.names, needed, strict=True) if need and name not in given
-    ]:
+    absent = [name for name, need in zip(fitted.names, needed, strict=True) if need and name not in given]
+    if len(absent) > incomplete * needed.sum() / 2:
         raise InputError(f"The new data lacks {listing(absent)}. It has {listing(series.names)}.")
     return replace(series, names=fitted.names, values=series.select(fitted.names))
 

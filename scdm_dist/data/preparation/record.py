@@ -46,6 +46,8 @@ class Preparation:
     """The parts of each column that is computed from others. It is a target, but no source."""
     known_edges: dict[str, np.ndarray] = field(default_factory=dict)
     """By setting, such as `forbidden`: its edges [edge, 2] as (source, target). Their files may be gone."""
+    rows: int | None = None
+    """Of the fitted data. Version 0.2 did not keep it."""
 
     @property
     def step(self) -> pd.Timedelta | None:

@@ -29,6 +29,7 @@ def write(parts: dict[str, Any], folder: Path) -> None:
     arrays |= {f"edges/{setting}": edges.astype(np.int32) for setting, edges in parts["known_edges"].items()}
     record = {name: parts[name] for name in _PLAIN} | {
         "format": FORMAT,
+        "rows": parts["rows"],
         "clock": asdict(parts["clock"]),
         "cycles": [asdict(cycle) for cycle in timing.cycles],
         "levels": None if levels is None else levels.to_dict("split", index=False),
@@ -53,6 +54,7 @@ def read(folder: Path) -> dict[str, Any]:
     cycles = tuple(Cycle(**cycle | {"harmonics": tuple(cycle["harmonics"])}) for cycle in record["cycles"])
     return {name: record[name] for name in _PLAIN} | {
         "names": tuple(record["names"]),
+        "rows": record.get("rows"),
         "subjects": record["subjects"] and tuple(record["subjects"]),
         "totals": {int(total): parts for total, parts in record["totals"].items()},
         "levels": record["levels"] and pd.DataFrame(**record["levels"], index=names),

@@ -8,6 +8,17 @@ from tests.attribution.systems import system_b
 SPIKE = {(60, 0): 20}
 
 
+@pytest.fixture(scope="module")
+def history():
+    """System B in everyday units, with an error counter that never moves."""
+    return (system_b() * 10 + 100).assign(errors=0.0)
+
+
+@pytest.fixture(scope="module")
+def run(history):
+    return sd.fit(history, lag=2, progress=False)
+
+
 def incident(shocks, rows=100, errors_from=None):
     data = (system_b(rows, seed=1, shocks=shocks) * 10 + 100).assign(errors=0.0)
     if errors_from is not None:
