@@ -208,6 +208,6 @@ def test_root_cause_command(command):
     result = command("root-cause run incident.csv --target x2")
     assert result.stdout.startswith("x0 very likely started it")
     assert "Explaining x2 at 6" in result.stdout
-    assert "x0 -> x1 -> x2" in result.stdout.splitlines()[3]
+    assert "x0 -> x1 -> x2" in result.stdout.splitlines()[5]
     assert pd.read_parquet("run/root_causes.parquet")["variable"][0] == "x0"
     assert command("root-cause run incident.csv --target nobody").exit_code == 2
