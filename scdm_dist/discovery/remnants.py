@@ -12,6 +12,7 @@ from scipy.special import bdtrc
 
 from scdm_dist.data.dataset import Dataset
 from scdm_dist.discovery.ranking import reversed_pairs
+from scdm_dist.discovery.rows import typical_length
 
 SHARE, REVERSE_SHARE, STEEPNESS = 0.13, 0.4, 8.0
 CANCELLING = 0.3
@@ -47,6 +48,11 @@ def needed(sources: np.ndarray, strength: np.ndarray) -> np.ndarray:
 def tempered(log_odds: np.ndarray, strength: np.ndarray, needed: np.ndarray) -> np.ndarray:
     """At most STEEPNESS * (strength / needed - 1)."""
     return np.minimum(log_odds, STEEPNESS * (strength / np.maximum(needed, 1e-9) - 1))
+
+
+def short_panel(dataset: Dataset) -> bool:
+    """Taking out each sequence's mean biases terms by about 1 / length (Nickell), which many rows see."""
+    return len(dataset.demeaned) > 0 and dataset.rows > typical_length(dataset) ** 2
 
 
 def crowd(dataset: Dataset, sources: np.ndarray, evidence: np.ndarray, log_odds: float) -> bool:

@@ -89,7 +89,7 @@ def source_discounts(
 ) -> Tensor:
     """[target, slot]: the divisor of the log likelihood ratios of each chosen source in `evidence`.
 
-    Each row that carries the evidence can add at most log(rows): one coincidence in so many rows is chance.
+    Under heavy tails, a row that carries evidence adds at most log(rows): one coincidence is chance.
     """
     parents = parents_in(terms[:, fixed:], targets)
     members = codes.involves(terms[:, None], parents[..., None])
@@ -97,7 +97,9 @@ def source_discounts(
     ratio, carriers = variance_ratios(design, targets, terms, members, fit, decoys)
     same = ((evidence["sources"][..., None] == parents[:, None]) & (parents >= 0)[:, None]).double()
     most = (carriers - 1).clamp_min(0.1) * fit.freedom.clamp_min(3).log()[:, None]
-    discount, per_most = (same @ torch.stack((ratio / ALLOWANCE, 1 / most), 2)).unbind(2)
+    discount, per_most = (same @ torch.stack((ratio / ALLOWANCE, design.state.heavy_tails / most), 2)).unbind(
+        2
+    )
     return discount.maximum(evidence["in_turn"].sum(2) * per_most).float()
 
 

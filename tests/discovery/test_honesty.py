@@ -132,3 +132,14 @@ def test_degenerate_tables_fit_with_finite_scores(kinds, length, lag):
     columns = [*noise[:2], *(DEGENERATE[kind](x, noise[0]) for kind, x in zip(kinds, noise[2:], strict=True))]
     run = fit(np.stack(columns, 1).astype(float), lag)
     assert np.isfinite(run.scores().values).all() and run.ranked().probability.between(0, 1).all()
+
+
+def test_short_sequences_at_their_own_levels_give_no_reversed_edges():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(200, 27, 6))
+    for t in range(1, 27):
+        x[:, t] += 0.5 * x[:, t - 1]
+        x[:, t, 3:] += 0.4 * x[:, t - 1, :3]
+    assert pairs(fit(x[:, 20:] + 3 * random.normal(size=(200, 1, 6)), None)) == {
+        (f"x{i}", f"x{i + 3}") for i in range(3)
+    }
