@@ -20,6 +20,7 @@ from scdm_dist.errors import InputError
 from scdm_dist.execution.events import Listener, Noted
 from scdm_dist.files import local_path
 from scdm_dist.model.forecaster import Forecaster
+from scdm_dist.results.forecast import last_forecast
 from scdm_dist.results.run import Run
 from scdm_dist.results.storage import load
 
@@ -33,6 +34,7 @@ def attribute(
     hops: int | Literal["all"] = "all",
     steps: int | None = None,
     *,
+    horizon: int | None = None,
     scaler: Any = None,
     history: Any = None,
     gradients: bool = True,
@@ -64,6 +66,8 @@ def attribute(
             variable's name. A list gives the result a leading output axis. By default, every output.
         hops: How many edges credit is passed back along.
         steps: Points on each path: by default 50 with gradients, and 16 without.
+        horizon: With a run as `model` and its data as `inputs`: explain the forecast this many steps after
+            the data ends, 1 by default, along the run's graph.
         scaler: How the inputs and baselines were scaled from the surrogate's units: (center, scale), where
             input = (data - center) / scale, or a fitted scaler of scikit-learn.
         history: [batch, time, variable], the rows before each window. Without it, the credit from before a
@@ -86,6 +90,11 @@ def attribute(
         seed=seed,
         memory=memory,
     )
+    if isinstance(model, Run):
+        surrogate = predictor_surrogate(model, "deseasonalised") if surrogate in (None, model) else surrogate
+        model, inputs = last_forecast(model, inputs, 1 if horizon is None else horizon)
+    elif horizon is not None:
+        raise InputError("horizon is for a run's own forecast. Give the run as the model, or leave it out.")
     file = None if out is None else local_path(out)
     batch = Batch(file, resume, workers, address, device, progress, track, parent_run, listeners)
     with torch.inference_mode(False):

@@ -33,7 +33,9 @@ def command(
     device: str | None,
 ) -> None:
     """Forecast each row of DATA from the rows before it, or the rows that come next."""
-    from scdm_dist.data.read import read
+    from scdm_dist.api.loading import scratch_for
+    from scdm_dist.config.data import DataSettings
+    from scdm_dist.data.read import read_within
     from scdm_dist.results.forecast import forecast_pieces, write_pieces
     from scdm_dist.results.storage import load
     from scdm_dist.results.tables import table_format
@@ -45,5 +47,5 @@ def command(
     settings = run.preparation.reading
     if covariate_files:
         settings = settings | {"covariate_files": covariate_files, "covariates": run.config.covariates}
-    series = read(list(data), **settings)
+    series = read_within(scratch_for(None), list(data), DataSettings(**settings))
     write_pieces(forecast_pieces(run, series, horizon, quantile, future, device), out)

@@ -27,7 +27,7 @@ class TrainingSettings(Settings):
     support: int | None = Field(None, ge=1)
     """Rows that a task adapts on, under preset paper."""
     query: int | None = Field(None, ge=1)
-    """Rows of each task: for each inner step, or under preset paper to score the adapted task."""
+    """Rows that each task trains on in an episode. Under preset paper, those that score the adapted task."""
     inner_steps: int | None = Field(None, ge=0)
     """Steps that a worker takes in each episode."""
     latents: int = Field(0, ge=0)

@@ -9,8 +9,8 @@ from scdm_dist.forecasting.forecaster import NORMAL_SCORES
 WEIGHTS = np.array([0, 0.25, 0.5, 0.7, 0.85, 1], np.float32)
 PRIOR_TAIL_ROWS = 10
 """A target's own quantile counts as much as that of all targets once this many rows lie beyond it."""
-LEAST_GAIN = 0.01
-"""Of the absolute error. The structural model has less to get wrong on new data, so it wins near ties."""
+MODEL_MARGIN, NETWORK_MARGIN = 0.015, 0.01
+"""Shares of the absolute error by which a blend must beat each forecaster alone, as less may be chance."""
 CUTS = (0.1, 0.5, 0.9)
 FEWEST_TESTED, MOST_TESTED = 5000, 2**16
 
@@ -45,7 +45,9 @@ def best_weights(errors: np.ndarray, rival: np.ndarray) -> np.ndarray:
     """
     losses = np.log(np.stack([mean_size(errors + weight * (rival - errors)) for weight in WEIGHTS]) + 1e-9)
     losses = (losses + losses.mean(1, keepdims=True) + 2 * losses.mean(2, keepdims=True)) / 4
-    return WEIGHTS[(losses + LEAST_GAIN * WEIGHTS[:, None, None]).argmin(0)]
+    losses[0] -= MODEL_MARGIN
+    losses[-1] -= NETWORK_MARGIN
+    return WEIGHTS[losses.argmin(0)]
 
 
 def error_quantiles(errors: np.ndarray, scale: np.ndarray) -> np.ndarray:

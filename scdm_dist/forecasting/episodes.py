@@ -14,14 +14,14 @@ from torch import Tensor
 
 from scdm_dist.execution.pool import Worker
 from scdm_dist.forecasting.network import SOURCE_STEPS, Wiring, pinball_loss, predict
-from scdm_dist.forecasting.pages import Page, ahead
+from scdm_dist.forecasting.pages import Page
 from scdm_dist.forecasting.seasons import phases_at
 from scdm_dist.tensors import on_device
 from scdm_dist.training.adam import Adam
 from scdm_dist.training.predictor import Parameters
 
 DATASET = "dataset"
-RATE, GATE_RATE, DECAY = 4e-3, 1.2e-2, 0.3
+RATE, GATE_RATE, DECAY = 4e-3, 2.5e-2, 0.4
 WARM_UP_STEPS = 4
 UNKNOWN_PHASE_SHARE = 0.05
 """Of the training rows, so that the network can also do without."""
@@ -42,8 +42,6 @@ class Recipe:
     inner_steps: int
     rows: int
     """For each target in each inner step."""
-    frozen: bool = False
-    """Whether only the gates move."""
 
     def build(self, worker: Worker) -> "Episodes":
         return Episodes(self, worker)
@@ -55,7 +53,7 @@ class Episodes:
     def __init__(self, recipe: Recipe, worker: Worker) -> None:
         self.recipe, self.device, self.dataset = recipe, worker.device, worker.shared[DATASET]
         self.wiring = Wiring(*(on_device(part, self.device) for part in recipe.wiring))
-        self.held_out = on_device(ahead(recipe.held_out, self.wiring.horizon).copy(), self.device)
+        self.held_out = on_device(recipe.held_out[1:], self.device).unfold(0, self.wiring.horizon, 1)
         # Far steps have large errors that nothing removes, and would drown the near ones.
         weights = torch.arange(1, self.wiring.horizon + 1, device=self.device) ** -0.75
         self.step_weights = weights / weights.sum()
@@ -80,8 +78,7 @@ class Episodes:
             for inner, batch in enumerate(zip(*(each.chunk(shape[0]) for each in batches), strict=True)):
                 loss = self._loss(moved, *batch).sum()
                 gradients = torch.autograd.grad(loss, moved)
-                rates = (0 if recipe.frozen else RATE, GATE_RATE)
-                for adam, gradient, rate in zip(optimisers, gradients, rates, strict=True):
+                for adam, gradient, rate in zip(optimisers, gradients, (RATE, GATE_RATE), strict=True):
                     rate *= self._schedule(step, inner)
                     adam.values.mul_(1 - rate * DECAY)
                     adam.step(gradient, rate)

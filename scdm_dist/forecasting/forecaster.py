@@ -140,9 +140,15 @@ def _simulated_spreads(model: StructuralModel, steps: int) -> Tensor:
 class ForecastAt(Forecaster):
     """[batch, window, variable] -> [batch, variable]: the forecast `horizon` steps after the window."""
 
-    def __init__(self, paths: PathForecaster, horizon: int, quantile: float | None) -> None:
+    phases: Tensor | None
+
+    def __init__(
+        self, paths: PathForecaster, horizon: int, quantile: float | None, phases: np.ndarray | None = None
+    ) -> None:
+        """`phases` [season] are those of every window's last row. Without them, the season is unknown."""
         super().__init__()
+        self.register_buffer("phases", None if phases is None else torch.tensor(phases))
         self.paths, self.horizon, self.quantile, self.window = paths, horizon, quantile, paths.window
 
-    def forward(self, history: Tensor, phases: Tensor | None = None) -> Tensor:
-        return self.paths(history, self.horizon, self.quantile, phases)[:, -1]
+    def forward(self, history: Tensor) -> Tensor:
+        return self.paths(history, self.horizon, self.quantile, self.phases)[:, -1]

@@ -50,6 +50,8 @@ def training_plan(dataset: Dataset, config: Config) -> Plan:
     )
 
 
-def rows_per_task(plan: Plan) -> int:
-    """In each inner step."""
-    return CASES_PER_INNER_STEP * math.ceil(plan.tasks_per_step / TASKS_PER_SHARE) // plan.tasks_per_step
+def episode_shape(plan: Plan, config: Config) -> tuple[int, int]:
+    """The inner steps, and each task's rows in each of them."""
+    steps = INNER_STEPS if config.inner_steps is None else max(config.inner_steps, 1)
+    cases = CASES_PER_INNER_STEP * math.ceil(plan.tasks_per_step / TASKS_PER_SHARE)
+    return steps, math.ceil(config.query / steps) if config.query else cases // plan.tasks_per_step

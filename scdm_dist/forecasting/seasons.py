@@ -1,6 +1,10 @@
 """Where in a day or a week each row lies. A cycle can change the dynamics, and not only the mean."""
 
+from collections.abc import Callable
+from itertools import pairwise
+
 import numpy as np
+import pandas as pd
 from scipy import fft
 from torch import Tensor
 
@@ -23,8 +27,8 @@ PROFILE_HARMONICS = 8
 def find_seasons(dataset: Dataset) -> Arrays:
     """`periods` [season], padded with NaN. Phase 0 is the first row, so the record must be unbroken.
 
-    They are those of the cycles that preparation removed. Without one, a usual period at which the series
-    repeat themselves will do, and its `profile` [wave, variable] is kept to place new data in it.
+    They are those of the cycles that preparation removed, or else a usual period at which the series
+    repeat themselves. Its `profile` [wave, variable] is kept, to place new data without dates in it.
     """
     periods, found = sorted(dataset.periods)[:SEASONS], {}
     if len(dataset.bounds) > 2:
@@ -33,7 +37,7 @@ def find_seasons(dataset: Dataset) -> Arrays:
         variables = dataset.sources[:: -(-len(dataset.sources) // SAMPLE_VARIABLES)]
         sample = np.nan_to_num(dataset.read(slice(0, min(dataset.rows, SAMPLE_ROWS)), variables))
         if period := _repeating(sample):
-            periods = [period]
+            periods.append(period)
             waves = _cycle(period).basis(np.arange(sample.shape[1]))
             found["profile"] = np.zeros((waves.shape[1], dataset.variables), np.float32)
             found["profile"][:, variables] = 2 * (sample @ waves).T / len(waves)
@@ -45,11 +49,15 @@ def _repeating(sample: np.ndarray) -> int | None:
     power = np.square(np.abs(fft.rfft(sample, 2 * rows))).mean(0)
     correlation = fft.irfft(power)[:rows] / rows
     rises = {
-        period: correlation[period] - max(correlation[period // 2], correlation[period + period // 2], 0)
+        period: correlation[period] - max(correlation[period // 2], correlation[period + period // 2])
         for period in USUAL_PERIODS
-        if FEWEST_REPEATS * period <= rows
+        if FEWEST_REPEATS * period <= rows and correlation[period] > 0
     }
-    return next((period for period, rise in rises.items() if rise > LEAST_RISE), None)
+    best = max(rises, key=rises.__getitem__, default=0)
+    if not best or rises[best] < LEAST_RISE:
+        return None
+    # The multiples of a period do about as well as it.
+    return min(period for period, rise in rises.items() if best % period == 0 and rise > 0.8 * rises[best])
 
 
 def _cycle(period: int) -> Cycle:
@@ -61,7 +69,9 @@ def phases_at(rows: Tensor, periods: Tensor) -> Tensor:
     return (rows[..., None] / periods % 1).float()
 
 
-def phases_of(aligned: Aligned, preparation: Preparation, seasons: Arrays) -> np.ndarray:
+def phases_of(
+    aligned: Aligned, readings: Callable[[slice], pd.DataFrame], preparation: Preparation, seasons: Arrays
+) -> np.ndarray:
     """[row, season] for new data: by its dates, or by how its first period matches the profile."""
     periods, clock, columns = seasons["periods"], preparation.clock, preparation.columns
     positions = np.full((len(aligned.values), len(periods)), np.nan)
@@ -71,14 +81,13 @@ def phases_of(aligned: Aligned, preparation: Preparation, seasons: Arrays) -> np
     cycles = preparation.timing.cycles
     known = dict(zip(cycles, preparation.baseline.profile_of(cycles), strict=True))
     if "profile" in seasons:
-        known = {_cycle(int(periods[0])): seasons["profile"]}
-    offset, scale = (np.broadcast_to(each, aligned.values.shape) for each in (aligned.offset, aligned.scale))
+        known[_cycle(int(periods[0]))] = seasons["profile"]
     for cycle, profile in known.items():
-        for start, stop in zip(aligned.bounds, aligned.bounds[1:], strict=False):
+        for start, stop in pairwise(aligned.bounds):
             if stop - start < cycle.period / 2:  # too little to tell
                 continue
             rows = slice(start, min(stop, start + max(64, int(cycle.period))))
-            levels = (aligned.values[rows] * scale[rows] + offset[rows] - columns.center) / columns.spread
+            levels = (readings(rows).to_numpy() - columns.center) / columns.spread
             shift = cycle.find_shift(np.arange(len(levels)), levels, profile)
             positions[start:stop, periods == cycle.period] = np.arange(stop - start)[:, None] + shift
     return (positions / periods % 1).astype(np.float32)

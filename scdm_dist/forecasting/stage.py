@@ -13,7 +13,7 @@ from scdm_dist.files import Arrays
 from scdm_dist.forecasting import calibration, network, pages
 from scdm_dist.forecasting.episodes import DATASET, Recipe
 from scdm_dist.forecasting.forecaster import PREFIX
-from scdm_dist.forecasting.plan import INNER_STEPS, rows_per_task, training_plan
+from scdm_dist.forecasting.plan import episode_shape, training_plan
 from scdm_dist.forecasting.scoring import Scorer, lowest_values, score
 from scdm_dist.forecasting.seasons import find_seasons
 from scdm_dist.forecasting.sources import nearest_ancestors, shown_parents
@@ -37,7 +37,8 @@ def add_forecasts(dataset: Dataset, config: Config, workspace: Workspace, result
         "errors": _error_table(dataset, result, errors["model"]),
         "lowest": lowest_values(dataset, workspace),
     }
-    measures, notes, history = _measures(errors["model"][:, :1], errors["last value"]), [], result.history
+    arrays["relative_errors"] = _relative_errors(errors["model"][:, :1], errors["last value"][:, :1])
+    notes, history = [], result.history
     if config.steps != 0 and (config.horizon or config.steps or _worth_training(dataset, errors)):
         horizon = config.horizon or 1
         if len(pages.all_origins(dataset, horizon)) < FEWEST_ROWS:
@@ -45,7 +46,7 @@ def add_forecasts(dataset: Dataset, config: Config, workspace: Workspace, result
         else:
             held_out = pages.held_out_rows(dataset, horizon, config.seed)
             trained, history = _train(dataset, config, workspace, result, held_out, horizon)
-            blend, measures = _blend(dataset, config, workspace, result, held_out, trained)
+            blend = _blend(dataset, config, workspace, result, held_out, trained)
             arrays |= trained | blend
             helped = np.count_nonzero(blend["weights"].any(0))
             notes.append(
@@ -53,6 +54,9 @@ def add_forecasts(dataset: Dataset, config: Config, workspace: Workspace, result
                 f"forecasts of {helped:,} of {count(len(dataset.targets), 'target')}."
             )
     workspace.pool.share(DATASET, None)
+    relative = arrays["relative_errors"]
+    steps = [step for step in (1, len(relative)) if np.isfinite(relative[step - 1])]
+    measures = {f"relative_forecast_error/step_{step}": float(relative[step - 1]) for step in steps}
     return replace(
         result,
         model=result.model | {PREFIX + name: array for name, array in arrays.items()},
@@ -114,10 +118,9 @@ def _train(
         _held_out_origins(dataset, held_out, horizon, VALIDATION_ORIGINS, config.seed),
         held_out,
         config.seed,
-        steps=plan.steps,
-        episodes_per_step=plan.episodes_per_step,
-        inner_steps=config.inner_steps or INNER_STEPS,
-        rows=config.query or rows_per_task(plan),
+        plan.steps,
+        plan.episodes_per_step,
+        *episode_shape(plan, config),
     )
     workspace.pool.share(PREDICTOR, recipe)
     initial = network.first_shared(horizon, config.seed), network.first_gates(strengths[targets], config.seed)
@@ -150,7 +153,7 @@ def _blend(
     result: FitResult,
     held_out: np.ndarray,
     trained: Arrays,
-) -> tuple[Arrays, dict[str, float]]:
+) -> Arrays:
     horizon = trained["scale"].shape[1]
     most = max(FEWEST_ORIGINS, HELD_OUT_FORECASTS // (horizon * dataset.variables))
     origins = _held_out_origins(dataset, held_out, horizon, most, config.seed)
@@ -160,18 +163,16 @@ def _blend(
     weights = calibration.best_weights(scores["model"], scores["network"])
     errors = scores["model"] + weights * (scores["network"] - scores["model"])
     ratios = errors / np.where(errors > 0, scores["above"], scores["below"])
-    blend = {"weights": weights, "ratios": calibration.error_quantiles(ratios, np.ones_like(weights))}
-    return blend, _measures(errors, scores["last value"])
+    return {
+        "weights": weights,
+        "ratios": calibration.error_quantiles(ratios, np.ones_like(weights)),
+        "relative_errors": _relative_errors(errors, scores["last value"]),
+        "model_relative_errors": _relative_errors(scores["model"], scores["last value"]),
+    }
 
 
-def _measures(errors: np.ndarray, last_value: np.ndarray) -> dict[str, float]:
-    """At the first and last step: each target's absolute error over that of its last value, averaged."""
-    measures = {}
-    for step in {1, errors.shape[1]}:
-        both = np.stack((errors[:, step - 1], last_value[:, step - 1]), 1)
-        own, naive = calibration.mean_size(np.where(np.isnan(both).any(1, keepdims=True), np.nan, both))
-        if naive.any():
-            measures[f"relative_forecast_error/step_{step}"] = float(
-                np.mean(own[naive > 0] / naive[naive > 0])
-            )
-    return measures
+def _relative_errors(errors: np.ndarray, last_value: np.ndarray) -> np.ndarray:
+    """[step]: each target's absolute error over that of its last value, averaged. NaN if none was scored."""
+    own = calibration.mean_size(np.where(np.isnan(last_value), np.nan, errors))
+    naive = calibration.mean_size(np.where(np.isnan(errors), np.nan, last_value))
+    return np.ma.masked_where(naive == 0, own / np.maximum(naive, 1e-12)).mean(1).filled(np.nan)

@@ -1,7 +1,6 @@
 """Forecasts of a whole table in its own units, a bounded number of rows at a time."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -9,8 +8,8 @@ import pandas as pd
 import torch
 
 from scdm_dist.data.dataset import row_positions
+from scdm_dist.data.disk.lazy import Matrix
 from scdm_dist.data.preparation import Preparation
-from scdm_dist.data.preparation.aligned import Aligned
 from scdm_dist.execution.computing import computing
 from scdm_dist.forecasting.forecaster import PathForecaster
 from scdm_dist.forecasting.seasons import phases_of
@@ -35,13 +34,15 @@ def forecasts(
     aligned, paths = request.aligned, paths.to(device)
     columns, labels, position = aligned.columns, aligned.labels(), row_positions(aligned.bounds)
     known = fitted | columns.constant | (columns.copied & fitted[columns.original])
-    phases = phases_of(aligned, preparation, paths.arrays) if paths.network else np.zeros((len(position), 0))
-    first_negative = _first_negative(aligned, preparation, paths.arrays.get("lowest"))
+    phases = np.zeros((len(position), 0))
+    if paths.network:
+        phases = phases_of(aligned, request.restore, preparation, paths.arrays)
+    first_negative = _first_negative(request, preparation, paths.arrays.get("lowest"))
     reversed_copies = columns.copied & (columns.slope < 0) & (quantile is not None)
 
     def restored(rows: np.ndarray, origins: np.ndarray, level: float | None) -> pd.DataFrame:
         values = _forecast(paths, aligned.values, position, phases, rows, origins, level, device)
-        return _rows_of(aligned, rows).restore(values)
+        return request.restore(rows, values)
 
     for part in _parts(len(request.rows), VALUES_PER_PIECE // len(known)):
         rows, origins = request.rows[part], request.origins[part]
@@ -57,7 +58,7 @@ def forecasts(
 @computing()
 def _forecast(
     paths: PathForecaster,
-    values: np.ndarray,
+    values: Matrix,
     position: np.ndarray,
     phases: np.ndarray,
     rows: np.ndarray,
@@ -76,7 +77,8 @@ def _forecast(
         size = values.shape[1] * (VALUES_PER_VARIABLE + 8 * paths.window + 4 * lengths[alike].max())
         for part in _parts(len(alike), VALUES_PER_BATCH // size):
             some, served = starts[alike[part]], np.isin(path_of, alike[part])
-            windows = values[np.maximum(some[:, None] - back, 0)]
+            needed, places = np.unique(np.maximum(some[:, None] - back, 0), return_inverse=True)
+            windows = values[needed][places.reshape(len(some), -1)]
             windows[back > position[some, None]] = np.nan
             history, at = (torch.from_numpy(each).to(device) for each in (windows, phases[some]))
             with torch.no_grad():
@@ -91,20 +93,12 @@ def _parts(length: int, size: int) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(ends)]
 
 
-def _rows_of(aligned: Aligned, rows: np.ndarray | slice) -> Aligned:
-    """Enough of those rows to `restore` them."""
-    offset, scale = (
-        np.broadcast_to(each, aligned.values.shape)[rows] for each in (aligned.offset, aligned.scale)
-    )
-    return replace(aligned, index=aligned.index[rows], offset=offset, scale=scale)
-
-
-def _first_negative(aligned: Aligned, preparation: Preparation, lowest: np.ndarray | None) -> np.ndarray:
+def _first_negative(request: Request, preparation: Preparation, lowest: np.ndarray | None) -> np.ndarray:
     """[variable]: the first row that shows it can be negative, and 0 if the fitted record did.
 
     `lowest` is in `Dataset` units, so it says nothing of a series whose cycles or trend were removed.
     """
-    columns, rows = aligned.columns, len(aligned.values)
+    columns, rows = preparation.columns, len(request.aligned.values)
     if lowest is None:
         return np.zeros(len(columns.center), int)
     tolerance = ROUNDING * columns.spread * (1 + np.abs(np.nan_to_num(lowest)))
@@ -114,6 +108,6 @@ def _first_negative(aligned: Aligned, preparation: Preparation, lowest: np.ndarr
     )
     first = np.where(was_negative, 0, rows)
     for part in _parts(rows, VALUES_PER_PIECE // len(first)):
-        negative = _rows_of(aligned, part).restore(aligned.values[part]).to_numpy() < -tolerance
+        negative = request.restore(part).to_numpy() < -tolerance
         first = np.minimum(first, np.where(negative.any(0), part.start + negative.argmax(0), rows))
     return first

@@ -13,7 +13,7 @@ from scdm_dist import __version__
 from scdm_dist.credentials import without_credentials
 from scdm_dist.evaluation.checks import GraphChecks, load_checks
 from scdm_dist.files import atomic_path, local_path
-from scdm_dist.report import explanations
+from scdm_dist.report import explanations, forecasts
 from scdm_dist.report.conclusions import conclusions
 from scdm_dist.report.figures import COLOURS, bar_chart
 from scdm_dist.report.overview import MAP_EDGES, NEIGHBOURS, Overview
@@ -54,6 +54,7 @@ def write_report(
         given += explanations.sections_from_files(run.path, {section.kind for section in given})
         checks = checks or load_checks(run.path)
     given += explanations.check_sections(checks) if checks else []
+    given += forecasts.error_sections(run)
     overview = Overview(run)
     return _write(
         "report.html",

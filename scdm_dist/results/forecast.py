@@ -17,6 +17,8 @@ from scdm_dist.files import atomic_path, local_path
 from scdm_dist.queries.forecast_rows import request_for
 
 if TYPE_CHECKING:
+    from torch.nn import Module
+
     from scdm_dist.forecasting.forecaster import PathForecaster
     from scdm_dist.model.forecaster import Forecaster
     from scdm_dist.results.run import Run
@@ -32,6 +34,29 @@ def forecaster(run: Run, horizon: int | None, quantile: float | None) -> Forecas
     horizon = 1 if horizon is None else horizon
     _check(horizon, quantile)
     return ForecastAt(_paths(run, quantile), int(horizon), quantile).eval()
+
+
+def last_forecast(run: Run, data: Any, horizon: int) -> tuple[Module, np.ndarray]:
+    """The forecast `horizon` steps after the end of `data` as a module, and the window [1, time, variable].
+
+    Both are in the data's units, without cycles and trends. A missing value is the one before it.
+    """
+    from scdm_dist.attribution.surrogates.predictor import ScaledForecaster
+    from scdm_dist.forecasting.forecaster import ForecastAt
+    from scdm_dist.forecasting.seasons import phases_of
+
+    _check(horizon, None)
+    prepared, paths = run.preparation, _paths(run, None)
+    request = request_for(prepared, data, run.lag, 1, 1)
+    if len(request.rows) > 1:
+        raise InputError(
+            f"The data has {len(request.rows)} sequences. Give the one whose forecast to explain."
+        )
+    aligned, stop = request.aligned, request.rows[0]
+    phases = phases_of(aligned, request.restore, prepared, paths.arrays)[stop - 1] if paths.network else None
+    window = pd.DataFrame(aligned.values[max(aligned.bounds[-2], stop - paths.window) : stop])
+    module = ScaledForecaster(ForecastAt(paths, int(horizon), None, phases), prepared.center, prepared.scale)
+    return module, window.ffill().bfill().fillna(0).to_numpy()[None] * prepared.scale + prepared.center
 
 
 def forecast_pieces(

@@ -6,8 +6,10 @@ from click.testing import CliRunner
 
 import scdm_dist as sd
 from scdm_dist.cli import forecast as forecast_command
+from scdm_dist.data.disk import lazy
 from scdm_dist.errors import InputError
 from scdm_dist.queries import forecast as queries
+from scdm_dist.queries import forecast_rows
 
 
 def coverage(run, data, horizon):
@@ -103,6 +105,18 @@ def test_the_module_gives_the_same_forecast_and_attribution_explains_it(river, t
     assert not effects.total[..., 3].any() and effects.total[..., 0].any()
 
 
+@pytest.mark.parametrize("horizon", [1, 3])
+def test_attribute_takes_a_run_and_explains_the_forecast_after_the_data(river, trained, horizon):
+    forecasts = []
+    for end in (2100, 2200):
+        effects = sd.attribute(trained, river[:end], target="lower", horizon=horizon, steps=200)
+        forecasts.append(
+            trained.forecast(river[:end], future=horizon)["lower"].iloc[-1] - effects.total.sum()
+        )
+        assert effects.summary().loc["other", "total"] == 0 < effects.summary().loc["basin", "total"]
+    assert forecasts[0] == pytest.approx(forecasts[1], abs=0.02)  # what is left is the baseline's forecast
+
+
 @pytest.mark.parametrize("out", ["f.csv", "f.tsv.gz", "f.parquet"])
 def test_the_command_writes_in_pieces_what_the_saved_run_forecasts(river, trained, monkeypatch, out):
     expected = trained.forecast(river[-90:], horizon=2, quantile=0.9)
@@ -117,6 +131,20 @@ def test_the_command_writes_in_pieces_what_the_saved_run_forecasts(river, traine
         written = pd.read_csv(out, sep="\t" if "tsv" in out else ",", index_col="time", parse_dates=True)
     assert list(written.index) == list(expected.index)
     np.testing.assert_allclose(written, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("options", [{"horizon": 2, "quantile": 0.1}, {"future": 3}])
+def test_data_that_is_kept_on_disk_gets_the_same_forecasts(river, monkeypatch, options):
+    daily = river[:700].add(np.sin(np.arange(700) * np.pi / 12) + 1, axis=0)
+    run = sd.fit(daily[:600], lag=2, horizon=2, steps=1, progress=False)
+    daily[600:].to_parquet("new.parquet")
+    expected = run.forecast("new.parquet", **options)
+    monkeypatch.setattr(forecast_rows, "room_for_data", lambda memory: 0)
+    monkeypatch.setattr(lazy, "PIECE_VALUES", 210)
+    assert isinstance(
+        forecast_rows.request_for(run.preparation, daily, 2, 1, 0).aligned.offset, lazy.LazyArray
+    )
+    pd.testing.assert_frame_equal(run.forecast("new.parquet", **options), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(

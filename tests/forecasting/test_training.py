@@ -21,6 +21,7 @@ from scdm_dist.forecasting.forecaster import NORMAL_SCORES, own_arrays
 from scdm_dist.forecasting.seasons import find_seasons, phases_of
 from scdm_dist.forecasting.sources import nearest_ancestors
 from scdm_dist.forecasting.stage import add_forecasts
+from scdm_dist.queries.forecast_rows import request_for
 
 CPU = torch.device("cpu")
 
@@ -123,5 +124,6 @@ def test_new_data_is_placed_in_the_season_of_the_fit(dated, cycles):
         data.set_axis(pd.date_range("2024-01-01 05:00", periods=600, freq="h")) if dated else data.to_numpy()
     )
     dataset, preparation = prepare(read(data[:400]), Config(lag=1, cycles=cycles))
-    phases = phases_of(preparation.apply(data[507:]), preparation, find_seasons(dataset))
+    request = request_for(preparation, data[507:], 1, 1, 0)
+    phases = phases_of(request.aligned, request.restore, preparation, find_seasons(dataset))
     np.testing.assert_allclose(phases[:, 0], time[507:, 0] / 24 % 1, atol=1e-5)
