@@ -39,7 +39,7 @@ class Products(TorchDispatchMode):
 def rates(variables: int, length: int, device: str) -> Iterator[dict[str, Any]]:
     series, _ = sd.simulate("additive", variables, length)
     peaks = {torch.float32: measure.matmul_rate(device)}
-    for preset, settings in (("screened", {}), ("paper", {"steps": 50})):
+    for preset, settings in (("screened", {"horizon": 12, "steps": 4}), ("paper", {"steps": 50})):
         fit = partial(sd.fit, series, 3, preset=preset, device=device, workers=0, progress=False, **settings)
         with Products() as counted:
             fit(listeners=[counted])

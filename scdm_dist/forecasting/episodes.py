@@ -23,6 +23,7 @@ from scdm_dist.training.predictor import Parameters
 DATASET = "dataset"
 RATE, GATE_RATE, DECAY = 4e-3, 2.5e-2, 0.4
 WARM_UP_STEPS = 4
+CASES_AT_ONCE = 2**15
 UNKNOWN_PHASE_SHARE = 0.05
 """Of the training rows, so that the network can also do without."""
 
@@ -63,19 +64,11 @@ class Episodes:
     def episode_gradient(
         self, parameters: Parameters, targets: np.ndarray, step: int
     ) -> tuple[Tensor, Parameters]:
-        recipe, page = self.recipe, self._page_for(step)
-        random = np.random.default_rng([recipe.seed, 5, step, targets[0]])
-        shape = recipe.inner_steps, len(targets), recipe.rows
-        chosen = on_device(random.integers(len(page.origins), size=shape), self.device)
-        phased = on_device(random.random(shape) > UNKNOWN_PHASE_SHARE, self.device)
         moved = Parameters(*(each.clone().requires_grad_() for each in parameters))
         optimisers = [Adam(each.detach(), 0) for each in moved]
-        variables, total = on_device(targets, self.device), parameters.shared.new_zeros(())
+        total = parameters.shared.new_zeros(())
         with one_thread(), torch.enable_grad():
-            batches = self._cases(
-                page, variables.repeat(shape[0]), chosen.flatten(0, 1), False, phased.flatten(0, 1)
-            )
-            for inner, batch in enumerate(zip(*(each.chunk(shape[0]) for each in batches), strict=True)):
+            for inner, batch in enumerate(self._batches(targets, step)):
                 loss = self._loss(moved, *batch).sum()
                 gradients = torch.autograd.grad(loss, moved)
                 for adam, gradient, rate in zip(optimisers, gradients, (RATE, GATE_RATE), strict=True):
@@ -84,7 +77,7 @@ class Episodes:
                     adam.step(gradient, rate)
                 total += loss.detach()
         shared, gates = (start - end.detach() for start, end in zip(parameters, moved, strict=True))
-        return total / shape[0], Parameters(shared * len(targets), gates)
+        return total / self.recipe.inner_steps, Parameters(shared * len(targets), gates)
 
     @torch.no_grad()
     def validation_loss(self, parameters: Parameters, targets: np.ndarray) -> Tensor:
@@ -93,6 +86,19 @@ class Episodes:
             return self._loss(
                 parameters, *self._cases(self.validation, on_device(targets, self.device), chosen, True)
             )
+
+    def _batches(self, targets: np.ndarray, episode: int) -> Iterator[tuple[Tensor, ...]]:
+        """The `_cases` of each inner step. Many are gathered at once, which takes far fewer operations."""
+        recipe, page = self.recipe, self._page_for(episode)
+        random = np.random.default_rng([recipe.seed, 5, episode, targets[0]])
+        most = max(1, CASES_AT_ONCE // (len(targets) * recipe.rows))
+        for start in range(0, recipe.inner_steps, most):
+            steps = min(most, recipe.inner_steps - start)
+            shape = steps * len(targets), recipe.rows
+            chosen = on_device(random.integers(len(page.origins), size=shape), self.device)
+            phased = on_device(random.random(shape) > UNKNOWN_PHASE_SHARE, self.device)
+            cases = self._cases(page, on_device(np.tile(targets, steps), self.device), chosen, False, phased)
+            yield from zip(*(each.chunk(steps) for each in cases), strict=True)
 
     def _schedule(self, episode: int, inner: int) -> float:
         """Falls to zero over the whole training. Each episode warms up, as its Adam starts from nothing."""

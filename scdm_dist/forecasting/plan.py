@@ -9,13 +9,15 @@ from scdm_dist.data.dataset import Dataset
 from scdm_dist.training.plan import Plan
 
 TASKS_PER_SHARE, SHARES = 256, 8
-INNER_STEPS, CASES_PER_INNER_STEP = 25, 1024
-PASSES, FEWEST_STEPS, MOST_STEPS = 11, 8, 140
-"""Training sees each value about `PASSES` times, within these bounds."""
-FEWEST_VISITS = 16
+CASES_PER_INNER_STEP = 1024
+FEWEST_INNER_STEPS, INNER_STEPS_PER_SHARE = 25, 20
+"""The server's time on a step grows with its shares, so the work between two exchanges grows too."""
+PASSES, MOST_INNER_STEPS, FEWEST_STEPS = 11, 3500, 8
+"""Training sees each value about `PASSES` times, within these bounds on a share's work."""
+FEWEST_VISITS = 4
 """To each target, where a step takes only some."""
 UNASKED_SHARE = 0.25
-"""Of the steps of one share: all that a fit without `horizon` may spend."""
+"""Of the work of one share: all that a fit without `horizon` may spend."""
 VALIDATIONS = 8
 MOMENTUM = 0.5
 
@@ -24,13 +26,10 @@ def training_plan(dataset: Dataset, config: Config) -> Plan:
     targets, asked = len(dataset.targets), bool(config.horizon or config.steps)
     wanted = targets if config.tasks_per_step == "all" else config.tasks_per_step
     tasks = min(wanted or TASKS_PER_SHARE * (SHARES if asked else 1), targets)
-    cases = math.ceil(tasks / TASKS_PER_SHARE) * INNER_STEPS * CASES_PER_INNER_STEP
-    steps = min(max(PASSES * dataset.rows * targets // cases, FEWEST_STEPS), MOST_STEPS)
-    if not asked:
-        steps = max(round(UNASKED_SHARE * steps), FEWEST_STEPS)
-    elif tasks < targets:
-        steps = max(steps, FEWEST_VISITS * targets // max(tasks, TASKS_PER_SHARE))
-    steps = config.steps or steps
+    work = min(PASSES * dataset.rows * targets / (_shares(tasks) * CASES_PER_INNER_STEP), MOST_INNER_STEPS)
+    steps = max(round(work * (1 if asked else UNASKED_SHARE) / _inner_steps(tasks)), FEWEST_STEPS)
+    if asked:
+        steps = config.steps or max(steps, FEWEST_VISITS * targets // max(tasks, TASKS_PER_SHARE))
     return Plan(
         dataset.targets,
         config.seed,
@@ -52,6 +51,15 @@ def training_plan(dataset: Dataset, config: Config) -> Plan:
 
 def episode_shape(plan: Plan, config: Config) -> tuple[int, int]:
     """The inner steps, and each task's rows in each of them."""
-    steps = INNER_STEPS if config.inner_steps is None else max(config.inner_steps, 1)
-    cases = CASES_PER_INNER_STEP * math.ceil(plan.tasks_per_step / TASKS_PER_SHARE)
-    return steps, math.ceil(config.query / steps) if config.query else cases // plan.tasks_per_step
+    tasks = plan.tasks_per_step
+    steps = _inner_steps(tasks) if config.inner_steps is None else max(config.inner_steps, 1)
+    cases = CASES_PER_INNER_STEP * _shares(tasks)
+    return steps, math.ceil(config.query / steps) if config.query else cases // tasks
+
+
+def _shares(tasks: int) -> int:
+    return math.ceil(tasks / TASKS_PER_SHARE)
+
+
+def _inner_steps(tasks: int) -> int:
+    return max(FEWEST_INNER_STEPS, INNER_STEPS_PER_SHARE * min(_shares(tasks), SHARES))
