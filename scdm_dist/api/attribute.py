@@ -18,6 +18,7 @@ from scdm_dist.attribution.jobs.settings import checked_settings
 from scdm_dist.attribution.jobs.stream import explain, identity
 from scdm_dist.errors import InputError
 from scdm_dist.execution.events import Listener, Noted
+from scdm_dist.execution.pool import LocalPool
 from scdm_dist.files import local_path
 from scdm_dist.model.forecaster import Forecaster
 from scdm_dist.results.forecast import last_forecast
@@ -112,6 +113,11 @@ def explained_blocks(
     params = job.settings.model_dump() | {"inputs": list(job.inputs.shape), "outputs": list(labels.outputs)}
     params["steps"] = job.on(job.home).steps
     with batch.session("attribute", params, recipe, str(job.home), small=len(job.blocks()) == 1) as session:
+        if job.home.index and not (job.movable or isinstance(session.workspace.pool, LocalPool)):
+            raise InputError(
+                f"A worker has no {job.home}, and a plain function cannot be moved from there. "
+                "Pass torch modules, or workers=0."
+            )
         job = job.with_rows(lambda values: batch.for_workers(values, session.workspace))
         largest_gap, doubts = 0.0, np.zeros(2, int)
         for block in explain(job, labels, session.workspace, batch.out):

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from numpy.testing import assert_allclose
 from sklearn.tree import DecisionTreeRegressor
 
@@ -62,13 +63,14 @@ def test_interrupted_fit_resumes():
     )
 
 
+@pytest.mark.parametrize("version", ["", "2:"])
 @pytest.mark.parametrize("same_digest", [True, False])
-def test_blocks_of_format_1_are_kept_if_they_are_known_to_fit_and_else_redone(same_digest):
+def test_blocks_of_earlier_formats_are_kept_if_they_are_known_to_fit_and_else_redone(same_digest, version):
     request = {"model": mlp(3), "inputs": chain_data(600), "surrogate": chain_scm(), "steps": 4}
     with pytest.raises(KeyboardInterrupt):
         sd.attribute(**request, out="effects.parquet", listeners=[interrupt_after_two_blocks])
     (stamp,) = Path().rglob("identity")
-    stamp.write_text(stamp.read_text().partition(":")[2] if same_digest else "0" * 64)
+    stamp.write_text(version + (stamp.read_text().partition(":")[2] if same_digest else "0" * 64))
     kept = []
     resumed = sd.attribute(
         **request,
@@ -114,3 +116,11 @@ def test_gpu_gives_the_same_answer():
         for device in ("cpu", "cuda")
     )
     assert_allclose(on_gpu.total, on_cpu.total, atol=1e-6)
+
+
+@pytest.mark.gpu
+@pytest.mark.ray
+def test_model_on_the_last_gpu_reaches_a_worker_without_one():
+    data, model = chain_data(20), mlp(3).to(f"cuda:{torch.cuda.device_count() - 1}")
+    remote = sd.attribute(model, data, workers=1, device="cpu")
+    assert_allclose(remote.total, sd.attribute(model, data).total, atol=1e-9)

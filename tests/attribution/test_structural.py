@@ -171,3 +171,12 @@ def test_credit_from_before_the_window_is_that_of_a_longer_window(kind):
     expected = whole.total[:, :-3].sum((1, 2))
     assert np.abs(effects.before.sum((1, 2)) - expected).sum() < 0.15 * np.abs(expected).sum()
     assert not any("cancel" in note for note in whole.notes)
+
+
+def test_variables_that_were_not_fitted_are_roots():
+    data = system_b(500)
+    run = sd.fit(data, lag=2, targets=["x2"], covariates=["x0"], progress=False)
+    for surrogate in (run, sd.fit_surrogate(data, run)):
+        effects = sd.attribute(last_x2, windows_of(data, 5)[:9], surrogate)
+        assert_allclose(effects.gap, 0, atol=1e-9)
+        assert np.isfinite(effects.before).all() and effects.indirect[..., 1].any()

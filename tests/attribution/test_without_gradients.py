@@ -102,6 +102,14 @@ def test_boosted_trees_credit_the_ancestors_of_what_they_read():
         sd.attribute(trees.fit(data, data["flood"]), data[["rain", "river"]])
 
 
+@pytest.mark.filterwarnings("ignore:Using a non-tuple sequence")
+def test_function_of_a_table_gets_one():
+    data = pd.DataFrame(chain_data(), columns=["rain", "river", "flood"])
+    request = (data[:5], sd.fit_surrogate(data, CHAIN))
+    effects = sd.attribute(lambda table: table["flood"], *request)
+    assert_allclose(effects.total, sd.attribute(lambda x: x[:, 2], *request).total, atol=1e-9)
+
+
 def test_estimators_take_windows_flat_and_classifiers_give_probabilities():
     windows = windows_of(system_b(200), 3)
     rows = windows.reshape(len(windows), -1)

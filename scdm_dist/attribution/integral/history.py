@@ -21,9 +21,6 @@ def inherited(
     before_start = before_start.where(~before_start.isnan(), start[:, :1])
     before_end = before_end.where(~before_end.isnan(), before_start + decay * (end - start)[:, :1])
 
-    windows, histories = torch.cat([end[:, :lag], start[:, :lag]]), torch.cat([before_end, before_start])
-    gained = (
-        surrogate.innovations(windows) - surrogate.innovations(torch.cat([histories, windows], 1))[:, lag:]
-    )
-    first = torch.sub(*gained.chunk(2)) * surrogate.per_innovation(start[:, :lag], end[:, :lag])
+    windows, histories = torch.stack([end[:, :lag], start[:, :lag]]), torch.stack([before_end, before_start])
+    first = surrogate.inherited(windows, histories)
     return torch.nn.functional.pad(first, (0, 0, 0, start.shape[1] - first.shape[1]))

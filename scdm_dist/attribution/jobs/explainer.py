@@ -1,5 +1,6 @@
 """The work of an attribution on a block of inputs."""
 
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
@@ -26,8 +27,6 @@ LEAST_DISTANCE = 0.25
 """In standard deviations: the shortest step that a slope is taken over."""
 WORKING_COPIES = 12
 """Tensors of one point's size that the integral holds at once."""
-PATH_COPIES = 8
-"""The ends and histories of one path take less memory than this many points."""
 MOST_POINTS = 1 << 16
 """In one call of the model. More are no quicker."""
 
@@ -42,7 +41,7 @@ class Explainer:
         self.scaler = None if task.scaler is None else [self._tensor(each) for each in task.scaler]
         self.scale = None if self.scaler is None else self.scaler[1]
         dtype = torch.float32 if first.dtype == np.float32 else torch.float64
-        self.model = Probed(moved_to(task.model, device), sample, dtype, "model")
+        self.model = Probed(moved_to(task.model, device), sample, dtype, "model", task.columns)
         self.dtype = torch.promote_types(self.model.dtype, torch.float32)
         self.by_gradients = task.settings.gradients and self.model.differentiable
         if task.sampled and not self.by_gradients:
@@ -90,7 +89,7 @@ class Explainer:
             middles = (np.arange(self.steps) + 0.5) / self.steps, np.full(self.steps, 1 / self.steps)
             nodes, weights = quadrature(self.steps) if self.by_gradients else middles
             positions = np.broadcast_to(nodes, (len(block) * each, len(nodes)))
-        for paths in _pieces(np.arange(len(positions)), self.points // min(PATH_COPIES, self.steps)):
+        for paths in _pieces(np.arange(len(positions)), self.paths):
             baseline = (paths if task.settings.method == "ceg" else paths + block.start) % len(task.baselines)
             owners = torch.from_numpy(paths // each).to(self.device)
             start, end = self._tensor(task.baselines[baseline]), inputs[owners]
@@ -172,6 +171,12 @@ class Explainer:
         point_bytes += self.model.point_bytes if self.by_gradients else point_bytes + 128 * features * outputs
         best = (self.mechanisms and self.by_gradients and self.mechanisms.best_points) or MOST_POINTS
         return int(np.clip(self.task.settings.memory // point_bytes, 1, best))
+
+    @cached_property
+    def paths(self) -> int:
+        """How many paths have their ends, and what they inherit, worked out at once."""
+        history = self.task.lag and self.task.lag * self.surrogate.row_bytes
+        return self.task.settings.memory // (2 * history + 256 * math.prod(self.task.inputs.shape[1:]))
 
     @cached_property
     def calls(self) -> int:

@@ -11,6 +11,7 @@ from torch import nn
 from scdm_dist.attribution.jobs.explainer import Explainer
 from scdm_dist.attribution.jobs.task import Task
 from scdm_dist.attribution.jobs.windows import Windows
+from scdm_dist.attribution.models.probed import moved_to
 from scdm_dist.data.disk.lazy import Matrix
 from scdm_dist.execution.pool import Worker
 from scdm_dist.files import Arrays
@@ -24,7 +25,14 @@ class Job(Task):
     _built: dict[torch.device, Explainer] = field(default_factory=dict, init=False)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_built": {}}
+        """Modules travel on the CPU: a worker may lack the GPU that they live on, or number it otherwise."""
+        cpu = torch.device("cpu")
+        moved = {name: moved_to(getattr(self, name), cpu) for name in ("model", "surrogate") if self.movable}
+        return {**self.__dict__, **moved, "_built": {}}
+
+    @property
+    def movable(self) -> bool:
+        return isinstance(self.model, nn.Module) and isinstance(self.surrogate, nn.Module | None)
 
     def with_surrogate(self, surrogate: Callable[..., Any] | None) -> "Job":
         return replace(self, surrogate=surrogate)
@@ -48,8 +56,7 @@ class Job(Task):
         return self._built[device]
 
     def build(self, worker: Worker) -> Explainer:
-        movable = isinstance(self.model, nn.Module) and isinstance(self.surrogate, nn.Module | None)
-        return self.on(worker.device if movable else self.home)
+        return self.on(worker.device if self.movable else self.home)
 
     def blocks(self) -> list[range]:
         explainer, features = self.on(self.home), np.prod(self.inputs.shape[1:])

@@ -50,8 +50,11 @@ def job_from_arrays(
 
     weight = inputs if first_weight(model) is None else first_weight(model)
     home = torch.device(device or (weight.device if isinstance(weight, torch.Tensor) else "cpu"))
+    columns = names if isinstance(inputs, pd.DataFrame) else None
     model = as_function(model, names if values.ndim == 2 else None)
-    job = Job(model, surrogate, values, starts, settings, home, scaler, _history(history, values.shape))
+    job = Job(
+        model, surrogate, values, starts, settings, home, scaler, _history(history, values.shape), columns
+    )
     index = inputs.index.to_flat_index() if isinstance(inputs, pd.DataFrame) else pd.RangeIndex(len(values))
     return job, index, names or [f"x{i}" for i in range(values.shape[-1])], batched
 

@@ -1,7 +1,7 @@
 """All that decides an attribution's result."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -31,6 +31,8 @@ class Task:
     """From the units of the inputs and baselines to the surrogate's."""
     history: np.ndarray | None = None
     """[input, time, variable]: the rows before each input. `Windows` know their own."""
+    columns: Sequence[str] | None = None
+    """Their names, if the inputs were a table. A function may then want one."""
     outputs: list[int] = field(default_factory=list)
     """Positions in the model's flattened output."""
 

@@ -3,11 +3,12 @@
 import copy
 import itertools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
@@ -17,8 +18,8 @@ from scdm_dist.attribution.models.estimators import Estimator
 from scdm_dist.attribution.models.exported import ExportedModel
 from scdm_dist.errors import InputError
 
-Argument = Literal["traced", "tensor", "array"]
-"""What a function is given: a tensor that records gradients, one that does not, or a NumPy array."""
+Argument = Literal["traced", "torch tensor", "NumPy array", "DataFrame"]
+"""What a function is given: `traced` is a tensor that records gradients."""
 BACKWARD_COPIES = 2
 """The backward pass needs about as much again as the forward pass keeps."""
 
@@ -44,7 +45,14 @@ def moved_to(function: Any, device: torch.device) -> Any:
 class Probed:
     """A callable, with what trial calls tell: its argument, precision, outputs, memory and modules."""
 
-    def __init__(self, function: Callable[..., Any], sample: Tensor, dtype: torch.dtype, what: str) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        sample: Tensor,
+        dtype: torch.dtype,
+        what: str,
+        columns: Sequence[str] | None = None,
+    ) -> None:
         """`sample` is two inputs; `dtype` is tried unless the function's own weights say otherwise."""
         if not callable(function):
             raise InputError(
@@ -52,12 +60,16 @@ class Probed:
                 f"got {type(function).__name__}."
             )
         self.function, self.what, self.on_gpu = function, what, sample.is_cuda
+        self.columns = columns
         self._modules = set(function.modules()) if isinstance(function, nn.Module) else set()
         self._was_training: list[nn.Module] = []
         weight = first_weight(function)
         preferred = getattr(function, "input_dtype", dtype if weight is None else weight.dtype)
-        arguments: list[Argument] = ["array"] if isinstance(function, Estimator) else ["traced", "tensor"]
-        arguments += [] if isinstance(function, nn.Module | Estimator) else ["array"]
+        arguments: list[Argument] = ["traced", "NumPy array", "torch tensor"]
+        if isinstance(function, nn.Module | Estimator):
+            arguments = ["NumPy array"] if isinstance(function, Estimator) else ["traced", "torch tensor"]
+        elif columns:
+            arguments.append("DataFrame")
         failures: dict[str, Exception] = {}
         for self.argument, self.dtype in itertools.product(
             arguments, dict.fromkeys([preferred, torch.float32, torch.float64])
@@ -68,7 +80,7 @@ class Probed:
             except InputError:
                 raise
             except Exception as error:  # a user's code may raise anything
-                failures.setdefault("NumPy array" if self.argument == "array" else "torch tensor", error)
+                failures.setdefault(self.argument.replace("traced", "torch tensor"), error)
         reasons = " ".join(f"On a {kind}: {str(error).rstrip('.')}." for kind, error in failures.items())
         raise InputError(f"The {what} failed on a batch shaped {list(sample.shape)}. {reasons}") from next(
             iter(failures.values())
@@ -76,8 +88,12 @@ class Probed:
 
     def __call__(self, x: Tensor) -> Tensor:
         """[batch, output]. Several returned tensors are laid side by side."""
-        given = x.clone()  # it may work in place
-        result = self.function(given.cpu().numpy() if self.argument == "array" else given)
+        given: Any = x.clone()  # it may work in place
+        if self.argument in ("NumPy array", "DataFrame"):
+            given = given.cpu().numpy()
+        result = self.function(
+            pd.DataFrame(given, columns=self.columns) if self.argument == "DataFrame" else given
+        )
         parts = list(result.values()) if isinstance(result, dict) else result
         if not isinstance(parts, tuple | list) or all(np.isscalar(part) for part in parts):
             parts = [parts]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import embedding_bag
 
 from scdm_dist.attribution.arrays import as_tensor, feature_rows
 from scdm_dist.attribution.names import adjacency_names
@@ -49,6 +50,10 @@ class AdditiveSurrogate(Surrogate):
         own = self.edge_derivatives(self.basis.mean[None])[0] * (self.source == self.target)
         return own.new_zeros(self.variables).index_add(0, self.target, own).clamp(-1, 1).cpu().numpy()
 
+    @property
+    def row_bytes(self) -> int:
+        return 64 * self.basis.size * self.variables
+
     def forward(self, x: Tensor) -> Tensor:
         """[batch, variable], or [batch, time, variable], where parents before the window add nothing."""
         x = self._checked(x, self.weight.device)
@@ -62,6 +67,27 @@ class AdditiveSurrogate(Surrogate):
         sums = rows.new_zeros(self.variables, len(rows)).index_add(0, self.target, terms)
         predicted = (sums.T + self.bias.to(x.dtype)).reshape(x.shape)
         return torch.where(self._is_child(), predicted, 0 if self.predict_only_children else x)
+
+    def inherited(self, windows: Tensor, histories: Tensor) -> Tensor:
+        """Only the edges that start before the window count, so the window's own values do not."""
+        _, paths, steps, _ = windows.shape
+        x, b = (
+            self.basis.values(self.basis.standardise(rows.transpose(0, 1).flatten(0, 1)))
+            for rows in histories
+        )
+        moved, by_target = (x - b).view(-1, paths), self.target.argsort()
+        edge, function = self.weight[by_target].nonzero().unbind(1)
+        edge, variables = by_target[edge], torch.arange(self.variables, device=edge.device)
+        rows = (function * self.variables + self.source[edge] + 1) * self.lag - self.delay[edge]
+        weights, delay, target = self.weight[edge, function].to(moved), self.delay[edge], self.target[edge]
+        sums = []
+        for t in range(steps):
+            early = (delay > t).nonzero()[:, 0]
+            starts = torch.searchsorted(target[early], variables)
+            sums.append(
+                embedding_bag(rows[early] + t, moved, starts, mode="sum", per_sample_weights=weights[early])
+            )
+        return torch.stack(sums).permute(2, 0, 1)
 
     @torch.no_grad()
     def edge_derivatives(self, x: Tensor) -> Tensor:

@@ -40,13 +40,22 @@ class Surrogate(nn.Module):
         index = None if self.names is None else pd.Index(self.names, name="variable")
         return pd.Series(self.held_out_r2, index=index, name="r2")
 
+    @property
+    def row_bytes(self) -> int:
+        """The working memory of `inherited`, for each path and step."""
+        return 1024 * self.variables
+
     def innovations(self, x: Tensor) -> Tensor:
         """The noise in each value, on the scale on which it is added."""
         return x - self(x)
 
-    def per_innovation(self, start: Tensor, end: Tensor) -> Tensor | float:
-        """How far a value moves for one unit of `innovations`, on its way from `start` to `end`."""
-        return 1.0
+    def inherited(self, windows: Tensor, histories: Tensor) -> Tensor:
+        """[path, time, variable]: what the history adds to s(x), less what it adds to s(b).
+
+        Both arguments are [x or b, path, time, variable], and the histories have `lag` steps.
+        """
+        alone, whole = windows.flatten(0, 1), torch.cat([histories, windows], 2).flatten(0, 1)
+        return torch.sub(*(self.innovations(alone) - self.innovations(whole)[:, self.lag :]).chunk(2))
 
     def _checked(self, x: Any, device: torch.device) -> Tensor:
         x = as_tensor(x, device)

@@ -33,6 +33,10 @@ class StructuralSurrogate(Surrogate):
     def persistence(self) -> np.ndarray:
         return self.model.basis.persistence[self.order.argsort()].cpu().numpy()
 
+    @property
+    def row_bytes(self) -> int:
+        return 128 * len(self.model.terms) + 1024 * self.variables
+
     def forward(self, x: Any) -> Tensor:
         x = self._checked(x, self.order.device)
         expected = self.units.restore(self.model.expected(self.units(x[..., self.order])))
@@ -42,12 +46,13 @@ class StructuralSurrogate(Surrogate):
         """In `Dataset` units, or in normal scores."""
         return self.units.through(self.model.innovations, x[..., self.order])[..., self.order.argsort()]
 
-    def per_innovation(self, start: Tensor, end: Tensor) -> Tensor:
-        ends = torch.stack([self.units(x[..., self.order]) for x in (start, end)], -1).transpose(0, 2).float()
+    def inherited(self, windows: Tensor, histories: Tensor) -> Tensor:
+        """Back from normal scores by the secant between b and x."""
+        ends = self.units(windows[..., self.order]).transpose(0, 3).float()
         low, high = ends.amin(-1) - NUDGE, ends.amax(-1) + NUDGE
         scores = self.model.basis.transform(high) - self.model.basis.transform(low)
-        secant = ((high - low) / scores).where(scores > 0, 1).transpose(0, 2)
-        return (secant * self.units.scale)[..., self.order.argsort()]
+        secant = ((high - low) / scores).where(scores > 0, 1).permute(1, 2, 0) * self.units.scale
+        return super().inherited(windows, histories) * secant[..., self.order.argsort()]
 
     def save(self, path: str | Path) -> None:
         """Write one safetensors file, which `load_surrogate` reads."""
