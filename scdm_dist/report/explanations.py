@@ -28,7 +28,7 @@ ATTRIBUTION_COLUMNS = {
 CHECK_COLUMNS = {
     "graph": "The discovered graph, or a control: no edges, or as many drawn at random",
     "edges": "How many edges it has",
-    "mae": "Mean absolute error one step ahead, as a multiple of the error from own history alone",
+    "mae": "Mean absolute error one step ahead, in the unit that the notes give",
     "rmse": "The same for the root mean squared error",
 }
 
