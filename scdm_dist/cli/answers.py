@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -77,6 +78,7 @@ def deliver(
 
         with atomic_path(plot) as scratch:
             draw(section).savefig(scratch, format=plot.suffix[1:].lower(), dpi=150)
+    section = replace(section, data=section.data or run.data or "that of the fit")
     if report := publish(run, section, **options):
         click.echo(f"Report: {report}")
 

@@ -1,8 +1,10 @@
 """A section's figures with matplotlib, for notebooks and papers."""
 
 import textwrap
+from typing import Any
 
 import numpy as np
+from matplotlib import font_manager, rcParams
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
@@ -12,6 +14,7 @@ from scdm_dist.report.figures import COLOURS, Bars, Chart
 from scdm_dist.report.sections import Section
 
 PANELS_PER_ROW, TITLE_WIDTH = 2, 56
+EAST_ASIAN_FONTS = ("Noto Sans CJK JP", "Hiragino Sans", "Yu Gothic", "Microsoft YaHei", "IPAexGothic")
 
 
 def draw(section: Section) -> Figure:
@@ -29,7 +32,7 @@ def draw(section: Section) -> Figure:
         if isinstance(each, Bars):
             _bars(axes, each)
         else:
-            _lines(axes, each)
+            draw_lines(axes, each)
         axes.set_title(textwrap.fill(each.title, TITLE_WIDTH), fontsize=10)
         axes.spines[["top", "right"]].set_visible(False)
         if len(each.series) > 1:
@@ -41,12 +44,20 @@ def draw(section: Section) -> Figure:
             )
     if not section.figures:
         figure.text(0.5, 0.5, textwrap.fill(section.conclusion, TITLE_WIDTH), ha="center")
+    style = as_text()
     for text in figure.findobj(Text):
-        text.set_parse_math(False)  # a name may hold a dollar sign
+        text.set(**style)
     return figure
 
 
-def _lines(axes: Axes, chart: Chart) -> None:
+def as_text() -> dict[str, Any]:
+    """For names: `$` starts no formula, and another font fills in letters that the usual one lacks."""
+    installed = set(font_manager.get_font_names())
+    fallbacks = [font for font in EAST_ASIAN_FONTS if font in installed]
+    return {"parse_math": False, "fontfamily": [*rcParams["font.family"], *fallbacks]}
+
+
+def draw_lines(axes: Axes, chart: Chart) -> None:
     for series in chart.series:
         x, y = np.array([series.x, series.y], float)
         axes.plot(x, y, color=COLOURS[series.colour], marker="." if len(x) == 1 else "")

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import font_manager, rcParams
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import LinearSegmentedColormap
@@ -15,13 +14,13 @@ from matplotlib.text import Text
 
 from scdm_dist.attribution.names import position_of
 from scdm_dist.errors import InputError
+from scdm_dist.report.drawing import as_text, draw_lines
 from scdm_dist.report.figures import COLOURS, Chart
 from scdm_dist.report.overview import MAP_EDGES, NEIGHBOURS, Overview
 from scdm_dist.results.run import Run
 
 MOST_NAMED_TICKS = 40
 NAME_WIDTH = 34
-EAST_ASIAN_FONTS = ("Noto Sans CJK JP", "Hiragino Sans", "Yu Gothic", "Microsoft YaHei", "IPAexGothic")
 PLAIN_EDGE = {"sign": 0, "effect": 1.0, "lag": np.nan, "directed": True}
 """For the columns that a run does not have."""
 
@@ -45,8 +44,8 @@ def score_overview(run: Run) -> Figure:
     if len(run.names) <= MOST_NAMED_TICKS:
         longest = max(map(len, run.names))
         figure.set_size_inches(figure.get_size_inches() + 0.07 * max(0, longest - 10))  # room for whole names
-        matrix.set_xticks(range(len(run.names)), run.names, rotation=90, fontsize=8, **_as_text())
-        matrix.set_yticks(range(len(run.names)), run.names, fontsize=8, **_as_text())
+        matrix.set_xticks(range(len(run.names)), run.names, rotation=90, fontsize=8, **as_text())
+        matrix.set_yticks(range(len(run.names)), run.names, fontsize=8, **as_text())
     _draw(ranks, overview.charts.get("ranks"))
     return figure
 
@@ -79,7 +78,7 @@ def causes_and_effects(run: Run, variable: str | int | None = None) -> Figure:
 
     def box(text: str, x: float, y: float, align: str = "center") -> Text:
         shape = {"boxstyle": "round,pad=0.4", "facecolor": "white", "edgecolor": COLOURS["faint"]}
-        return axes.text(x, y, text, ha=align, va="center", bbox=shape, fontsize=9, **_as_text())
+        return axes.text(x, y, text, ha=align, va="center", bbox=shape, fontsize=9, **as_text())
 
     middle = box(_label(run.names[centre]), 0, 0.5)
     for x, side in sides.items():
@@ -137,22 +136,11 @@ def _label(name: str, lag: float = np.nan) -> str:
     return "\n".join(lines if np.isnan(lag) else [*lines, f"(lag {lag:.0f})" if lag else "(same step)"])
 
 
-def _as_text() -> dict[str, Any]:
-    """For names: `$` starts no formula, and another font fills in letters that the usual one lacks."""
-    installed = set(font_manager.get_font_names())
-    fallbacks = [font for font in EAST_ASIAN_FONTS if font in installed]
-    return {"parse_math": False, "fontfamily": [*rcParams["font.family"], *fallbacks]}
-
-
 def _draw(axes: Axes, chart: Chart | None) -> None:
     if chart is None:
         axes.text(0.5, 0.5, "nothing to show", ha="center", transform=axes.transAxes)
         return
-    for series in chart.series:
-        marker = "." if len(series.x) == 1 else ""
-        x, y = np.array([series.x, series.y], float)
-        axes.plot(x, y, color=COLOURS[series.colour], label=series.name, marker=marker)
-    axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
+    draw_lines(axes, chart)
     axes.set(xscale="log" if chart.log_x else "linear", yscale="log" if chart.log_y else "linear")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
+    axes.legend(axes.lines, [series.name for series in chart.series], frameon=False)

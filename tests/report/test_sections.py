@@ -66,6 +66,15 @@ def test_a_section_shows_its_conclusion_first_and_all_text_as_text(page):
     assert (page.locator("polyline").count(), page.locator("polygon").count()) == (2, 2)  # around the gap
 
 
+def test_an_axis_has_ticks_to_read_it_by_at_any_scale(page):
+    ends = [(-2.9, 4.9), (0.31, 0.39), (1e9, 1e9 + 3), (-1e-7, 9e-7), (5, 5), (0, 0)]
+    figures = [line_chart("", pd.DataFrame({"y": pair}), "") for pair in ends]
+    page.goto(write_page("", [Section("a", "", "", figures=figures)], Path("page.html").absolute()).as_uri())
+    for chart in page.locator(".chart").all():
+        ticks = chart.locator("text[text-anchor=end]").all_text_contents()
+        assert 3 <= len(set(ticks)) == len(ticks) <= 8
+
+
 @given(arrays(float, st.integers(1, 2000), elements=st.floats(-1e6, 1e6) | st.just(np.nan)))
 def test_a_long_line_is_short_and_keeps_its_extremes(values):
     (line,) = line_chart("", pd.DataFrame({"y": values}), "").series

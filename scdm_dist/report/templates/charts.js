@@ -4,9 +4,11 @@ function axis(values, logarithmic, whole, [from, to]) {
   const known = values.filter((value) => value !== null).map(warp).filter(Number.isFinite);
   let [low, high] = known.length ? [Math.min(...known), Math.max(...known)] : [0, 0];
   if (low === high) [low, high] = [low - (Math.abs(low) || 1), high + (Math.abs(high) || 1)];
-  const rough = (high - low) / Math.min(6, Math.max(2, Math.abs(to - from) / 50));
-  const power = 10 ** Math.floor(Math.log10(rough));
-  let step = power * [1, 2, 5, 10].find((multiple) => multiple * power >= rough);
+  // The roundest step that gives at least three ticks.
+  const power = 10 ** Math.floor(Math.log10(high - low));
+  const steps = [1, 0.5, 0.2, 0.1].map((multiple) => multiple * power);
+  const round = [2 * power, ...steps].find((each) => Math.floor(high / each) - Math.ceil(low / each) >= 2);
+  let step = round ?? steps.at(-1);
   if (logarithmic || whole) step = Math.max(1, step);
   const ticks = [];
   for (let index = Math.ceil(low / step); index * step <= high + 1e-9 * step; index++) {
@@ -29,7 +31,8 @@ function unbroken(...columns) {
 const heights = (series) => [series.y, series.low ?? [], series.high ?? []].flat();
 const widest = (ticks) => Math.max(0, ...ticks.map(([, text]) => textWidth(text)));
 
-function lineChart(chart, width) {
+function lineChart(chart, holder) {
+  const width = holder.clientWidth;
   const [height, top, bottom, half] = [260, 28, 220, chart.bar_width / 2];
   const y = axis(chart.series.flatMap(heights).concat(half ? [0] : []), chart.log_y, half > 0, [bottom, top]);
   const [left, right] = [widest(y.ticks) + 12, width - 8];
@@ -77,11 +80,12 @@ function lineChart(chart, width) {
       label(inside(x.at(at), text), top - 16 + 13 * i, text),
     ]),
   );
-  return [html("div", { class: "unit" }, chart.y_label), picture];
+  const named = holder.previousElementSibling?.textContent.includes(chart.y_label) || !chart.y_label;
+  return named ? [picture] : [html("div", { class: "unit" }, chart.y_label), picture];
 }
 
 // The names are text beside the bars, so that long ones wrap.
-function barChart(chart) {
+function barChart(chart, holder) {
   const x = axis([0, ...chart.series.flatMap(heights)], false, false, [0, 100]);
   const share = (value) => `${x.at(value)}%`;
   const bar = (series, row) => {
@@ -101,7 +105,8 @@ function barChart(chart) {
     html("span", {}, ...breakable(name)),
     html("div", {}, ...chart.series.map((series) => bar(series, row))),
   ]);
-  return [html("div", { class: "bars" }, ...rows)];
+  const crowded = holder.clientWidth < 520 && chart.labels.some((name) => textWidth(name) > holder.clientWidth / 2);
+  return [html("div", { class: crowded ? "bars stacked" : "bars" }, ...rows)];
 }
 
 for (const holder of document.querySelectorAll(".chart")) {
@@ -110,7 +115,7 @@ for (const holder of document.querySelectorAll(".chart")) {
     html("span", {}, html("i", { style: `background: ${colours[colour]}` }), name),
   );
   whenSized(holder, () => {
-    const parts = chart.labels ? barChart(chart) : lineChart(chart, holder.clientWidth);
+    const parts = chart.labels ? barChart(chart, holder) : lineChart(chart, holder);
     holder.replaceChildren(...parts, html("div", { class: "key" }, ...(key.length > 1 ? key : [])));
   });
 }

@@ -26,7 +26,7 @@ const exact = (value) => written(value, 12);
 
 // A long name wraps after its separators where it can.
 const breakable = (name) => name.split(/(?<=[_/|]|[.:](?!\d))/).flatMap((part, i) => (i ? [html("wbr", {}), part] : [part]));
-for (const cell of document.querySelectorAll("td:not(.number, :empty)")) cell.replaceChildren(...breakable(cell.textContent));
+for (const cell of document.querySelectorAll("td.long, figcaption")) cell.replaceChildren(...breakable(cell.textContent));
 
 const ruler = document.createElement("canvas").getContext("2d");
 ruler.font = `12px ${getComputedStyle(document.body).fontFamily}`;
