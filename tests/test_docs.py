@@ -1,6 +1,6 @@
 """The python and sh blocks of each page run, in order, in one empty folder and one namespace.
 
-An `output` block shows what the block before it prints.
+An `output` block shows what the block before it prints. `python tests/test_docs.py PAGE` rewrites them.
 """
 
 import io
@@ -9,8 +9,9 @@ import re
 import runpy
 import subprocess
 import sys
-from contextlib import redirect_stdout
+from contextlib import chdir, redirect_stdout
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
@@ -22,21 +23,34 @@ CODE = re.compile(r"```.*?```", re.DOTALL)
 NUMBER = re.compile(r"(-?\d+(?:\.\d+)?)")
 
 
-def run_examples(page):
+def printed_by_blocks(page):
     text = page.read_text(encoding="utf-8")
     namespace = sys.modules["__main__"].__dict__
     for block in BLOCK.finditer(text):
-        language, code, shown = block.groups()
+        language, code, _ = block.groups()
         padding = "\n" * text.count("\n", 0, block.start(2))  # so that errors give the page's line numbers
         if language == "python":
             with redirect_stdout(io.StringIO()) as stdout:
                 exec(compile(padding + code, str(page), "exec"), namespace)
-            printed = stdout.getvalue()
+            yield block, stdout.getvalue()
         else:
             command = ["bash", "-e", "-c", padding + code, page.name]
-            printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+            yield block, subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def run_examples(page):
+    for block, printed in printed_by_blocks(page):
         print(printed, end="")
-        assert shown is None or reads_the_same(printed, shown), f"Line {len(padding)} prints:\n{printed}"
+        assert block[3] is None or reads_the_same(printed, block[3]), f"Shown:\n{block[3]}Printed:\n{printed}"
+
+
+def rewrite_output(page):
+    with TemporaryDirectory() as folder, chdir(folder):
+        outputs = [(block, printed) for block, printed in printed_by_blocks(page) if block[3] is not None]
+    text = page.read_text(encoding="utf-8")
+    for block, printed in reversed(outputs):
+        text = text[: block.start(3)] + re.sub(r" +\n", "\n", printed) + text[block.end(3) :]
+    page.write_text(text, encoding="utf-8")
 
 
 def reads_the_same(printed, shown):
@@ -107,3 +121,8 @@ def test_blocks_share_their_folder_and_a_broken_one_fails(tmp_path):
     )
     result = run_page(page)
     assert (result.stdout.strip(), result.returncode) == ("7", 1)
+
+
+if __name__ == "__main__":
+    os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    rewrite_output(Path(sys.argv[1]).absolute())
