@@ -61,6 +61,11 @@ def _ranks(overview: Overview) -> str:
     if selected.all() or not selected.any():
         return "Every scored pair was selected." if selected.any() else "No pair stands out enough."
     last, first = scores[selected].min(), scores[~selected].max()
+    if first > last:
+        return (
+            f"The score alone does not make the cut: edges score from {number(last)}, "
+            f"and pairs that were left out up to {number(first)}."
+        )
     return (
         f"The cut is {'clear' if last >= CLEAR_CUT * first else 'a close call'}: the weakest edge scores "
         f"{number(last)}, and the best pair left out {number(first)}."

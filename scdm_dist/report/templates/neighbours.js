@@ -46,7 +46,7 @@ function drawNeighbours() {
   const [before, after] = sides.map((nodes) => html("div", { class: "side" }, ...nodes));
   holder.className = holder.clientWidth < 520 ? "stacked" : "";
   holder.replaceChildren(before, centre, after, svg("svg", { "aria-hidden": true }));
-  byId("about-variable").textContent = describe(variable);
+  byId("about-variable").replaceChildren(...breakable(describe(variable)));
   drawArrows();
 }
 

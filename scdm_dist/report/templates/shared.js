@@ -26,7 +26,9 @@ const exact = (value) => written(value, 12);
 
 // A long name wraps after its separators where it can.
 const breakable = (name) => name.split(/(?<=[_/|]|[.:](?!\d))/).flatMap((part, i) => (i ? [html("wbr", {}), part] : [part]));
-for (const cell of document.querySelectorAll("td.long, figcaption")) cell.replaceChildren(...breakable(cell.textContent));
+for (const element of document.querySelectorAll("td.long, figcaption, h2, .conclusion, li, dd, nav a")) {
+  if (!element.childElementCount) element.replaceChildren(...breakable(element.textContent));
+}
 
 const ruler = document.createElement("canvas").getContext("2d");
 ruler.font = `12px ${getComputedStyle(document.body).fontFamily}`;
