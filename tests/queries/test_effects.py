@@ -215,6 +215,14 @@ def test_the_future_keeps_its_dates_and_cycles_and_copies_follow():
             run.effects(name)
 
 
+def test_averaged_rows_have_a_future_and_a_total_is_no_source():
+    data = linear()[0][["x0", "x3"]].eval("total = x0 + x3 / 20")
+    run = fit(data, 1, resample=2)
+    assert run.what_if(data, add={"x0": 1}, horizon=2).time.unique().tolist() == [1500, 1502]
+    with pytest.raises(sd.InputError, match="computed from x0, x3"):
+        run.effects("total")
+
+
 def test_a_counterfactual_picks_its_sequence():
     data, run = linear()
     parts = [data[:100].assign(time=range(100)), data[100:200].assign(time=range(100))]

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from scdm_dist.attribution.names import position_of
 from scdm_dist.data.preparation import Preparation
+from scdm_dist.data.wording import listing
 from scdm_dist.errors import InputError
 from scdm_dist.model import terms as codes
 from scdm_dist.model.result import FitResult
@@ -47,13 +48,13 @@ class Mechanisms:
         position, columns = position_of(name, self.preparation.names, what), self.preparation.columns
         if columns.copied[position]:
             raise InputError(f"{name} is a copy of {self.names[columns.original[position]]}. Ask about that.")
+        if position in self.preparation.totals:
+            parts = listing(self.names[self.preparation.totals[position]])
+            raise InputError(f"{name} is computed from {parts}. Ask about those.")
+        if columns.constant[position]:
+            raise InputError(f"{name} has no movement of its own in the fitted data, so it has no edges.")
         if not self.model.fitted[position]:
-            reason = (
-                "has no movement of its own in the fitted data"
-                if columns.constant[position]
-                else "is a covariate"
-            )
-            raise InputError(f"{name} {reason}, so it has no edges.")
+            raise InputError(f"{name} is a covariate, so it has no edges.")
         return position
 
     @cached_property

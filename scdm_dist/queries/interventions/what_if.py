@@ -13,6 +13,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from scdm_dist.data.dataset import row_positions
 from scdm_dist.data.preparation import Aligned
 from scdm_dist.data.read import read
 from scdm_dist.data.wording import listing
@@ -123,6 +124,8 @@ def _rows(mechanisms: Mechanisms, data: Any, at: Any, horizon: int) -> tuple[Ali
     series = read(data, **preparation.reading)
     if not len(series.values):
         raise InputError("The data has no rows.")
+    if series.times is None and preparation.clock.averaged:  # a step to come is several rows
+        series = replace(series, times=pd.Index(row_positions(series.bounds)))
     whole = extended(replace(series, bounds=series.bounds[[0, -1]]), preparation, horizon)
     aligned = preparation.apply(replace(whole, bounds=np.append(series.bounds[:-1], whole.bounds[-1])))
     future = len(aligned.values) - horizon
