@@ -1,4 +1,4 @@
-"""The operations and host syncs that discovery would ask of a GPU, counted on a CPU with a GPU's block sizes."""
+"""The operations and host syncs that discovery would ask of a GPU, counted on a CPU."""
 
 from collections import Counter
 from typing import Any
@@ -24,8 +24,10 @@ class Operations(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = operator.overloadpacket.__name__
-        masked = name.startswith("index") and isinstance(args[1], list) and any(
-            index is not None and index.dtype == torch.bool for index in args[1]
+        masked = (
+            name.startswith("index")
+            and isinstance(args[1], list)
+            and any(index is not None and index.dtype == torch.bool for index in args[1])
         )
         self.counts.update(operations=1, kernels=not operator.is_view, syncs=name in WAITS or masked)
         return operator(*args, **kwargs or {})
@@ -47,17 +49,23 @@ def main() -> None:
     counts: Counter = Counter()
     with (
         patch.object(tensors, "_TILE_VALUES", tensors._CUDA_TILE_VALUES),
-        torch.backends.mkldnn.flags(enabled=False),
+        patch.object(torch.backends.mkldnn, "enabled", False),
         Downloads(counts),
         Operations(counts),
     ):
         sd.fit(series, 3, steps=0, memory="32GiB", device="cpu", progress=False)
     rows = [
         {"count": name, "value": value}
-        | ({"target": TARGETS[name], "verdict": measure.verdict(value, TARGETS[name], True)} if name in TARGETS else {})
+        | (
+            {"target": TARGETS[name], "verdict": measure.verdict(value, TARGETS[name], True)}
+            if name in TARGETS
+            else {}
+        )
         for name, value in counts.items()
     ]
-    measure.print_table(f"{series.shape[1]:,} variables x {len(series):,} steps", rows, "Kernels leave out views.")
+    measure.print_table(
+        f"{series.shape[1]:,} variables x {len(series):,} steps", rows, "Kernels leave out views."
+    )
 
 
 if __name__ == "__main__":

@@ -21,8 +21,8 @@ FEWEST_WINDOWS = 20
 _PROCESS_BYTES = 2**30
 _BYTES_PER_ROW = 500
 """Preparation holds each row's time and a sample of whole columns."""
-_CHUNK_ROWS, _CHUNK_VALUES = 4096, 2**22
-"""Discovery reads all variables at once, in at least this many rows and values."""
+_CHUNK_ROWS, _CHUNK_VALUES = 2048, 10**7
+"""Discovery reads all variables at once, in this many rows, or up to this many values."""
 _CHUNK_BYTES_PER_VALUE = 90
 _TURN_IT = "If rows are variables, the table is on its side: transpose it, or set transpose=true."
 

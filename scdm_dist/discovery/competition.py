@@ -111,7 +111,9 @@ class Competition:
         again = replace(found.lagged.state, components=fitted.components)
         again = refitted(again, self.sharding.map("instruments", regress, again, save=False))
         other = self._oriented(self.round(again, False, False))
-        return (other if other.edges < found.edges else found)._replace(inexact=True)
+        # The test above left out the minor edges, which with many rows can pass for an instrument.
+        inexact = self._score(other.round, 0) > self._score(found.round, 0)
+        return (other if other.edges < found.edges else found)._replace(inexact=inexact)
 
     def _oriented(self, lagged: Round) -> Found:
         if not self.config.same_step:

@@ -9,6 +9,8 @@ from scdm_dist.data.dataset import Dataset, row_positions
 
 CHUNK_VALUES = 2**22
 FEWEST_ROWS, MOST_ROWS = 4096, 2**16
+MOST_VALUES = 10**7
+"""A chunk that would be larger has down to half of `FEWEST_ROWS`."""
 SAMPLE_STRETCHES = 8
 
 
@@ -31,7 +33,8 @@ class Rows(NamedTuple):
 
 
 def chunk_length(dataset: Dataset) -> int:
-    return int(np.clip(CHUNK_VALUES // dataset.variables, FEWEST_ROWS, MOST_ROWS))
+    fewest = np.clip(MOST_VALUES // dataset.variables, FEWEST_ROWS // 2, FEWEST_ROWS)
+    return int(np.clip(CHUNK_VALUES // dataset.variables, fewest, MOST_ROWS))
 
 
 def chunks(dataset: Dataset, history: int) -> list[list[tuple[int, int]]]:

@@ -99,11 +99,12 @@ def log_ratios(swept: Tensor, chosen: Tensor, freedom: Tensor, lengths: Tensor) 
     """[..., term]: the change in log likelihood if a term were added, or dropped if it is `chosen`.
 
     -freedom / 2 * log(1 - r²), with r its partial correlation. -inf where it has nothing new to add.
+    Freedom is counted without the term either way, or one on the border would go in and out for ever.
     """
     diagonal = swept.diagonal(dim1=-2, dim2=-1)
     left, error = diagonal[..., :-1], diagonal[..., -1:].clamp_min(1e-9)
     explained = (swept[..., -1, :-1].square() / (left * error)).clamp_max(1 - RIDGE)
-    ratios = -0.5 * freedom[..., None].clamp_min(1) * (-explained).log1p()
+    ratios = -0.5 * (freedom[..., None] + chosen).clamp_min(1) * (-explained).log1p()
     return ratios.where(torch.where(chosen, left < 0, left > _LEAST_NEW_SHARE * lengths), -torch.inf)
 
 

@@ -52,7 +52,7 @@ def test_memory_does_not_change_the_answer_and_chunks_do_not_change_the_graph(mo
 
 
 def test_weak_edges_beside_strong_ones_stay_in_a_clean_system():
-    random, x = np.random.default_rng(0), np.random.default_rng(1).normal(size=(10000, 40))
+    random, x = np.random.default_rng(0), np.random.default_rng(1).normal(size=(40000, 40))
     sources = (np.arange(40)[:, None] + [random.permutation(39)[:3] + 1 for _ in range(40)]) % 40
     weights = [0.3, 0.1, 0.05] * random.choice([-1, 1], (40, 3))
     for t in range(1, len(x)):

@@ -24,7 +24,7 @@ from scdm_dist.discovery.state import Equations, State
 from scdm_dist.model import terms as codes
 from scdm_dist.model.basis import lagged
 from scdm_dist.model.moments import Moments
-from scdm_dist.tensors import cross_products, on_device
+from scdm_dist.tensors import cross_products, on_device, tiles
 
 LEAST_SHARE, MOST_SHARE = -0.9, 0.9
 PRIOR_SPREAD = 0.3
@@ -47,22 +47,26 @@ class Instruments(Component):
         count, first = chunk.variables, len(chunk.readings)
         padded = [torch.nn.functional.pad(chunk.bank(bank), (chunk.padding, 0)) for bank in (0, 1, 1)]
         chunk.table = torch.cat((chunk.readings, *padded))
+        del padded
         added = torch.arange(first, first + 3 * count, device=chunk.device).view(3, count)
         chunk.lookup = chunk.lookup.clone()
         rows = chunk.lookup.view(2, -1, codes.SERIES_PER_VARIABLE)[1, 1 : 1 + count]
         rows[:, codes.VALUE], rows[:, codes.CHANGE], rows[:, codes.RESPONSE] = added
         shares = on_device(self.shares, chunk.device)[:, None]
-        slopes = torch.zeros_like(chunk.table)
+        # The curves have no slope and are never read here, so their pages cost no memory.
+        slopes = torch.empty_like(chunk.table)
+        slopes[: first - chunk.curves.shape[:2].numel()], slopes[first:] = 0, 0
         chunk.cache = {"slopes": slopes}
         for _ in range(FILTER_PASSES if self.shares.any() else 1):
             unexplained, own = self._innovations(chunk)
-            before = lagged(unexplained, 1)
-            new = unexplained, unexplained - before, own, own - before, -before
-            for values, old, slope in zip(
-                _banks(chunk, chunk.table), _banks(chunk, slopes), new, strict=True
-            ):
-                values.addcmul_(old - slope, shares)
-                old.copy_(slope)
+            for tile in tiles(count, 8 * chunk.length, chunk.device):
+                before = lagged(unexplained[tile], 1)
+                new = unexplained[tile], unexplained[tile] - before, own[tile], own[tile] - before, -before
+                for values, old, slope in zip(
+                    _banks(chunk, chunk.table), _banks(chunk, slopes), new, strict=True
+                ):
+                    values[tile].addcmul_(old[tile] - slope, shares[tile])
+                    old[tile] = slope
 
     def _innovations(self, chunk: Chunk) -> tuple[Tensor, Tensor]:
         """u_k, and the estimate of it from the variable's own innovation. Both are [variable, row]."""
@@ -92,12 +96,10 @@ class Instruments(Component):
         while len(child) and inherited.any():
             inherited = torch.zeros_like(noise).index_add_(0, child, slope * inherited[parent])
             innovation += inherited
-        noise_energy, energy = (
-            (each * chunk.root).square().sum(1, keepdim=True) for each in (noise, innovation)
+        noise_energy, energy = (each.square() @ chunk.root.square()[:, None] for each in (noise, innovation))
+        return unexplained, innovation.mul_(
+            (left * precision * noise_energy / energy.clamp_min(1e-12)).clamp_max(1)
         )
-        return unexplained, innovation * (
-            left * precision * noise_energy / energy.clamp_min(1e-12)
-        ).clamp_max(1)
 
     def describe(self) -> str:
         noisy, averaged = (int((sign * self.shares > PRIOR_SPREAD / 2).sum()) for sign in (1, -1))
