@@ -49,7 +49,7 @@ def main() -> None:
     counts: Counter = Counter()
     with (
         patch.object(tensors, "_TILE_VALUES", tensors._CUDA_TILE_VALUES),
-        patch.object(torch.backends.mkldnn, "enabled", False),
+        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
         Downloads(counts),
         Operations(counts),
     ):

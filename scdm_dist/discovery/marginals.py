@@ -13,6 +13,8 @@ from scdm_dist.tensors import cross_products
 KNOTS, KNOT_REACH = 41, 3.0
 """Knots sit at the quantiles of evenly spaced normal scores, out to this many standard deviations."""
 HEAVY_KURTOSIS = 6.0
+LEAST_STRETCH = 0.3
+"""The slope of log step size on log steepness: near 1 in a curved reading, and 0 under additive noise."""
 DICKEY_FULLER_CRITICAL = -3.43
 """The 1% point of the test with a constant."""
 SLOW = 0.8
@@ -121,10 +123,26 @@ def _normal_scores(reading: Tensor, position: Tensor, robust: bool) -> tuple[Ten
     innovation = (scores - after[:, None] * lagged(scores, 1)).where(position > 0, torch.nan)
     gain = (~raw.isnan()).sum(1) / 2 * ((1.001 - before**2) / (1.001 - after**2)).log()
     ranked[heavy] = (gain > 0.5 * (position > 0).sum().log()) & (kurtosis(innovation) < 4)
+    ranked[heavy] &= _spread_follows_slope(raw, scores, before, their_knots, their_levels)
     knots[heavy], levels[heavy] = (
         new.where(ranked[heavy, None], straight) for new in (their_knots, their_levels)
     )
     return ranked, knots, levels
+
+
+def _spread_follows_slope(
+    raw: Tensor, scores: Tensor, memory: Tensor, knots: Tensor, levels: Tensor
+) -> Tensor:
+    """[variable]: whether steps are larger where the map is steep, as they are only in a curved reading."""
+    low, high = (interpolate(lagged(scores, 1).nan_to_num(0.0) + side, levels, knots) for side in (-0.5, 0.5))
+    step = raw - memory[:, None] * lagged(raw, 1)
+    size = (step - step.nanmedian(1, keepdim=True).values).abs()
+    slope, size = (
+        (high - low).clamp_min(1e-6).log(),
+        (size + 0.1 * size.nanmean(1, keepdim=True) + 1e-9).log(),
+    )
+    moments = _complete_rows(torch.stack((slope, torch.ones_like(raw), size), 1))
+    return moments.fit().coefficients[:, 0] > LEAST_STRETCH
 
 
 def _score_map(value: Tensor) -> tuple[Tensor, Tensor]:

@@ -143,3 +143,11 @@ def test_short_sequences_at_their_own_levels_give_no_reversed_edges():
     assert pairs(fit(x[:, 20:] + 3 * random.normal(size=(200, 1, 6)), None)) == {
         (f"x{i}", f"x{i + 3}") for i in range(3)
     }
+
+
+def test_only_a_curved_reading_is_read_as_normal_scores():
+    random = np.random.default_rng(0)
+    noise = np.hstack((random.standard_t(3, (3000, 10)), random.normal(size=(3000, 2))))
+    x = signal.lfilter([1], [1, -0.5], noise, axis=0)
+    x[:, 10:] = np.exp(x[:, 10:])
+    assert fit(x).treatments()["normal scores"].tolist() == [False] * 10 + [True] * 2
