@@ -105,26 +105,6 @@ def adaptation(bench: Bench) -> Rows:
         )
 
 
-def stages(bench: Bench) -> Rows:
-    """AUPRC that each stage of the default adds"""
-    systems = {"lorenz96": {"forcing": 40}, "additive": {}, "products": {}}
-    variants: dict[str, dict[str, Any]] = {
-        "additive screen": {"steps": 0, "interactions": False},
-        "+ products": {"steps": 0},
-        "+ predictor": {"inner_steps": 0},
-        "+ inner loop": {"inner_steps": 1},
-    }
-    for system, options in systems.items():
-        problems = [bench.problem(system, seed, variables=100, **options) for seed in bench.seeds]
-        row: dict[str, Any] = {"system": system}
-        for name, settings in variants.items():
-            results = [
-                sd.evaluate(sd.fit(each.data, 3, progress=False, **settings), each.truth) for each in problems
-            ]
-            row[name] = cells(results, "auprc")["auprc"]
-        yield row
-
-
 def collinearity(bench: Bench) -> Rows:
     """NC8-like with correlated roots. A reversal is a root outranking the true parent of the other's child"""
 
@@ -197,7 +177,6 @@ EXPERIMENTS: dict[str, Callable[[Bench], Rows]] = {
         ablations,
         readouts,
         adaptation,
-        stages,
         collinearity,
         latents,
         traffic,
@@ -205,7 +184,6 @@ EXPERIMENTS: dict[str, Callable[[Bench], Rows]] = {
 }
 NEEDS = {
     "equal_time": PRESETS,
-    "stages": ["default"],
     **dict.fromkeys(("ablations", "readouts", "adaptation"), ("paper",)),
 }
 

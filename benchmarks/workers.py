@@ -9,7 +9,7 @@ import scdm_dist as sd
 from benchmarks.measure import machine, parser, print_table, verdict
 from scdm_dist.cluster.embedded import environment
 
-TARGET = 1.6
+TARGET = 1.8
 
 
 def stage_seconds(series: object, workers: int) -> tuple[dict[str, float], np.ndarray]:
@@ -21,7 +21,11 @@ def stage_seconds(series: object, workers: int) -> tuple[dict[str, float], np.nd
     on_workers = {
         stage: seconds for stage, seconds in run.timings.items() if stage not in ("read", "prepare")
     }
-    return on_workers | {"all stages": moments[-1] - moments[0]}, run.scores().fillna(0).to_numpy()
+    whole = moments[-1] - moments[0]
+    return on_workers | {
+        "driver alone": whole - sum(on_workers.values()),
+        "all stages": whole,
+    }, run.scores().to_numpy()
 
 
 def main() -> None:
@@ -41,8 +45,7 @@ def main() -> None:
     rows[-1][f"at least {TARGET}"] = verdict(one["all stages"] / two["all stages"], TARGET)
     difference = np.abs(scores - expected).max() / np.abs(expected).max()
     note = (
-        f"{machine()}, shared with the driver and the server. "
-        f"The scores differ by at most {difference:.1g} of the largest."
+        f"{machine()}, shared with the driver. The scores differ by at most {difference:.1g} of the largest."
     )
     print_table(f"Two workers against one: {variables:,} variables, {length:,} steps, lag 3", rows, note)
 

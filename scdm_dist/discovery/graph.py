@@ -40,6 +40,10 @@ def posterior_odds(
     if np.isnan(evidence).any() or np.isnan(of_decoys).any():
         raise RunError("Some evidence came out as NaN. This is a fault in scdm-dist: please report it.")
     log_odds = evidence + ranking.prior_log_odds(sources, evidence, prior.log_odds, dataset.pairs)
+    # The children of a series carry its unread past, and so would pass for its parents.
+    unread, back = last.state.unread, ranking.reversed_pairs(sources, log_odds)
+    echoes = unread[:, None] & (back > np.where(unread[sources], log_odds.clip(min=0), 0))
+    log_odds = np.where(echoes, np.minimum(log_odds, prior.log_odds), log_odds)
     strength, of_decoys = ranking.strength(log_odds, last), of_decoys + prior.log_odds
     if misfit:
         size = ranking.strength(log_odds, last, remnants.CANCELLING)

@@ -33,12 +33,14 @@ def first_state(sharding: Sharding, lag: int, robust: bool) -> State:
     work = partial(_marginals, robust, longest, 1 + dataset.variables // ORDER_VARIABLES)
     blocks = sharding.blocks(np.arange(dataset.variables), 8 * sharding.sample_rows)
     basis = sharding.workspace.gather("condition", work, blocks)
-    orders = basis.pop("order")[dataset.sources]
+    orders, unread = basis.pop("order")[dataset.sources], basis.pop("unread")
     sharding.use(basis)
     needed = int(np.quantile(orders[orders > 0], 0.9, method="higher")) if orders.any() else 1
     own_lags = max(needed, min(FEWEST_OWN_LAGS, max(1, typical // 10)))
 
-    state = own_history_only(sharding, State(lag, own_lags, EdgePrior.vague(lag, 1, 1), np.zeros(0)), lag)
+    state = own_history_only(
+        sharding, State(lag, own_lags, EdgePrior.vague(lag, 1, 1), np.zeros(0), unread), lag
+    )
     if robust and (shifts := fit_shifts(sharding, state.history)):
         state = own_history_only(sharding, state.having(shifts), lag)
     if robust and (volatility := fit_volatility(sharding, state)):
@@ -82,4 +84,6 @@ def _marginals(robust: bool, longest: int, every: int, worker: Worker, variables
         some = on_device(judged[tile], worker.device)
         basis = type(basis).of(result, worker.device)[some]
         order[judged[tile]] = autoregressive_order(readings[some], position, basis, longest).cpu().numpy()
-    return result | {"order": order}
+    seen = ~readings.isnan()
+    unread = 2 * (seen[:, 1:] & seen[:, :-1]).sum(1) < seen.sum(1)
+    return result | {"order": order, "unread": unread.cpu().numpy()}

@@ -29,6 +29,8 @@ class State:
     prior: EdgePrior
     chosen: np.ndarray
     """[variable, term]: the terms that the search chose, strongest first."""
+    unread: np.ndarray
+    """[variable]: whether the step before a reading is mostly missing."""
     equations: Equations | None = None
     order: np.ndarray | None = None
     """[variable]: a same-step edge runs from a lower number to a higher. None allows no such edge."""

@@ -151,3 +151,11 @@ def test_only_a_curved_reading_is_read_as_normal_scores():
     x = signal.lfilter([1], [1, -0.5], noise, axis=0)
     x[:, 10:] = np.exp(x[:, 10:])
     assert fit(x).treatments()["normal scores"].tolist() == [False] * 10 + [True] * 2
+
+
+def test_the_children_of_a_column_that_is_seldom_read_are_not_its_parents():
+    x = np.random.default_rng(0).normal(size=(6000, 4))
+    for t in range(1, len(x)):
+        x[t] += 0.6 * x[t - 1] + 0.5 * np.r_[0, x[t - 1, :2], 0]
+    x[np.arange(len(x)) % 5 > 0, 1] = np.nan
+    assert ("x2", "x1") not in pairs(run := fit(x)) and {("x0", "x1"), ("x1", "x2")} <= pairs(run)
