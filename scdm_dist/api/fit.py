@@ -112,8 +112,10 @@ def fit(
             )
             if folder:
                 storage.write(run, folder, digests)
-        if progress:
-            say("\n".join([*run.result.notes, run.verdict]))
+        if progress and (
+            told := run.result.notes + ([] if report else [run.verdict])
+        ):  # a report opens with it
+            say("\n".join(told))
         if folder and report and not (folder / REPORT).exists():
             from scdm_dist.report.page import write_report
 

@@ -42,6 +42,7 @@ def posterior_odds(
     log_odds = evidence + ranking.prior_log_odds(sources, evidence, prior.log_odds, dataset.pairs)
     # The children of a series carry its unread past, and so would pass for its parents.
     unread, back = last.state.unread, ranking.reversed_pairs(sources, log_odds)
+    assert unread is not None
     echoes = unread[:, None] & (back > np.where(unread[sources], log_odds.clip(min=0), 0))
     log_odds = np.where(echoes, np.minimum(log_odds, prior.log_odds), log_odds)
     strength, of_decoys = ranking.strength(log_odds, last), of_decoys + prior.log_odds

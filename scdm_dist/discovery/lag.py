@@ -45,9 +45,8 @@ def pilot_lag(sharding: Sharding, state: State, seed: int) -> int:
     )
     if not clear.any():
         return SHORTEST
-    large = evidence.in_turn[clear] >= np.maximum(
-        LARGE_PART * evidence.in_turn[clear][:, :1],
-        np.minimum(CLEAR_LOG_ODDS, evidence.in_turn[clear][:, :1]),
-    )
-    lags = (codes.lag_of(evidence.terms[clear]) * large).max(1)
+    ratios, lags = evidence.in_turn[clear], codes.lag_of(evidence.terms[clear])
+    # Under heavy tails a few events line up at some long lag by chance, so a longer lag needs more evidence.
+    least = CLEAR_LOG_ODDS * (1 + 1.5 * state.heavy_tails * np.log(np.maximum(lags / SHORTEST, 1)))
+    lags = (lags * (ratios >= np.maximum(LARGE_PART * ratios[:, :1], least))).max(1)
     return max(SHORTEST, int(np.quantile(lags, 0.98, method="higher")))

@@ -29,7 +29,7 @@ class State:
     prior: EdgePrior
     chosen: np.ndarray
     """[variable, term]: the terms that the search chose, strongest first."""
-    unread: np.ndarray
+    unread: np.ndarray | None = None
     """[variable]: whether the step before a reading is mostly missing."""
     equations: Equations | None = None
     order: np.ndarray | None = None
