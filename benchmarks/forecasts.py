@@ -23,7 +23,7 @@ from scdm_dist.forecasting.forecaster import PREFIX
 from scdm_dist.forecasting.stage import add_forecasts
 from scdm_dist.results.run import Run
 
-LAG, WINDOW, MOST_TREE_ROWS = 3, 12, 100_000
+LAG, WINDOW, MOST_TREE_ROWS = 3, 12, 400_000
 Forecast = Callable[[int], np.ndarray]
 """From a horizon to [held-out row, variable]."""
 
@@ -32,20 +32,22 @@ class Case(NamedTuple):
     load: Callable[[Path], pd.DataFrame]
     targets: dict[int, float | None]
     """The most MAE, by horizon."""
+    period: int
+    """Steps in its day or year, which the trees are told."""
 
 
 CASES = {
-    "metr_la": Case(lambda data: pd.read_csv(data / "metr_la/los_speed.csv"), {1: 2.30, 12: 4.10}),
+    "metr_la": Case(lambda data: pd.read_csv(data / "metr_la/los_speed.csv"), {1: 2.30, 12: 4.10}, 288),
     "danube": Case(
-        lambda data: pd.read_csv(data / "danube/discharge.csv", index_col=0, parse_dates=True), {2: 24.5}
+        lambda data: pd.read_csv(data / "danube/discharge.csv", index_col=0, parse_dates=True), {2: 24.5}, 365
     ),
     "air_quality": Case(
-        lambda data: pd.DataFrame(np.load(data / "air_quality.npz")["X"][0]), {1: None, 12: None}
+        lambda data: pd.DataFrame(np.load(data / "air_quality.npz")["X"][0]), {1: None, 12: None}, 24
     ),
 }
 
 
-def baselines(table: pd.DataFrame, split: int) -> dict[str, Forecast]:
+def baselines(table: pd.DataFrame, split: int, period: int) -> dict[str, Forecast]:
     """Each is fitted directly for its horizon, on standardised values with gaps filled from the past."""
     centre, spread = table[:split].mean().to_numpy(), table[:split].std().to_numpy()
     actual = (table.to_numpy() - centre) / spread
@@ -63,12 +65,13 @@ def baselines(table: pd.DataFrame, split: int) -> dict[str, Forecast]:
         return last_value(horizon) + model.predict(inputs[split - horizon : -horizon]) * spread
 
     def trees(horizon: int) -> np.ndarray:
-        inputs = np.concatenate((windows[..., 1:] - windows[..., :1], windows[..., :1]), 2)
+        facts = np.broadcast_arrays(filled, np.arange(len(table))[:, None] % period, centre / spread)
+        inputs = np.concatenate((windows[..., 1:] - windows[..., :1], np.stack(facts, 2)), 2)
         change = (np.roll(actual, -horizon, 0) - filled)[WINDOW : split - horizon].ravel()
         cases = np.random.default_rng(0).permutation(np.flatnonzero(np.isfinite(change)))[:MOST_TREE_ROWS]
         model = HistGradientBoostingRegressor(loss="absolute_error", random_state=0)
-        model.fit(inputs[WINDOW : split - horizon].reshape(-1, WINDOW)[cases], change[cases])
-        found = model.predict(inputs[split - horizon : -horizon].reshape(-1, WINDOW))
+        model.fit(inputs[WINDOW : split - horizon].reshape(-1, inputs.shape[2])[cases], change[cases])
+        found = model.predict(inputs[split - horizon : -horizon].reshape(-1, inputs.shape[2]))
         return last_value(horizon) + found.reshape(-1, len(spread)) * spread
 
     return {"last value": last_value, "ridge VAR": ridge, "boosted trees, own history": trees}
@@ -94,7 +97,9 @@ def control(run: Run, table: pd.DataFrame, random: bool) -> Run:
     return with_weight(replace(run, result=result), 1)
 
 
-def compare(table: pd.DataFrame, targets: dict[int, float | None], rivals: bool) -> Iterator[dict[str, Any]]:
+def compare(
+    table: pd.DataFrame, targets: dict[int, float | None], period: int, rivals: bool
+) -> Iterator[dict[str, Any]]:
     split, started = int(0.8 * len(table)), time.perf_counter()
     run = sd.fit(table[:split], LAG, horizon=max(targets), progress=False)
     seconds, actual = time.perf_counter() - started, table[split:].to_numpy()
@@ -106,7 +111,7 @@ def compare(table: pd.DataFrame, targets: dict[int, float | None], rivals: bool)
 
     methods = {"scdm-dist": of(run)}
     if rivals:
-        methods |= baselines(table, split) | {
+        methods |= baselines(table, split, period) | {
             "structural model alone": of(with_weight(run, 0)),
             "network alone": of(with_weight(run, 1)),
             "network, no parents": of(control(run, table[:split], False)),
@@ -134,12 +139,12 @@ def main() -> None:
     options = parser.parse_args()
     if options.quick:
         table = pd.DataFrame(sd.simulate("lorenz96", 6, 300)[0].values)
-        measure.print_table("Simulated, to check that it runs", compare(table, {2: None}, True))
+        measure.print_table("Simulated, to check that it runs", compare(table, {2: None}, 1, True))
         return
     if not options.data:
         parser.error("Give --data DIR, or --quick.")
     for name in options.only:
-        rows = compare(CASES[name].load(options.data), CASES[name].targets, not options.no_rivals)
+        rows = compare(CASES[name].load(options.data), *CASES[name][1:], not options.no_rivals)
         measure.print_table(f"{name}, measured", rows, f"{measure.machine()}.")
 
 

@@ -9,8 +9,9 @@ from scdm_dist.forecasting.forecaster import NORMAL_SCORES
 WEIGHTS = np.array([0, 0.25, 0.5, 0.7, 0.85, 1], np.float32)
 PRIOR_TAIL_ROWS = 10
 """A target's own quantile counts as much as that of all targets once this many rows lie beyond it."""
-MODEL_MARGIN, NETWORK_MARGIN = 0.015, 0.01
+MODEL_MARGIN, NETWORK_MARGIN = 0.015, 0.004
 """Shares of the absolute error by which a blend must beat each forecaster alone, as less may be chance."""
+OWN_WEIGHT_ERRORS = 3
 CUTS = (0.1, 0.5, 0.9)
 FEWEST_TESTED, MOST_TESTED = 5000, 2**16
 
@@ -41,13 +42,21 @@ def shared_gain(errors: np.ndarray, change: np.ndarray, last_change: np.ndarray,
 def best_weights(errors: np.ndarray, rival: np.ndarray) -> np.ndarray:
     """[step, target]: the weight on `rival` with the least absolute error.
 
-    One target's few rows are noisy, so its other steps and the other targets also count.
+    One target's few rows are noisy, so it takes the best weight of all targets unless its own is better
+    by `OWN_WEIGHT_ERRORS` standard errors.
     """
-    losses = np.log(np.stack([mean_size(errors + weight * (rival - errors)) for weight in WEIGHTS]) + 1e-9)
-    losses = (losses + losses.mean(1, keepdims=True) + 2 * losses.mean(2, keepdims=True)) / 4
+
+    def sizes(weights: np.ndarray) -> np.ndarray:
+        return np.abs(errors + weights * (rival - errors))
+
+    losses = np.log(np.stack([mean_size(sizes(weight)) for weight in WEIGHTS]) + 1e-9)
     losses[0] -= MODEL_MARGIN
     losses[-1] -= NETWORK_MARGIN
-    return WEIGHTS[losses.argmin(0)]
+    own, common = WEIGHTS[losses.argmin(0)], WEIGHTS[losses.mean(2, keepdims=True).argmin(0)]
+    gains = sizes(common) - sizes(own)
+    overlap = np.arange(1, errors.shape[1] + 1)[:, None]  # forecasts that overlap share their errors
+    error = np.sqrt(overlap * np.nansum(gains**2, 0))
+    return np.where(np.nansum(gains, 0) > OWN_WEIGHT_ERRORS * error, own, common)
 
 
 def error_quantiles(errors: np.ndarray, scale: np.ndarray) -> np.ndarray:

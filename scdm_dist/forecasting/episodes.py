@@ -21,7 +21,7 @@ from scdm_dist.training.adam import Adam
 from scdm_dist.training.predictor import Parameters
 
 DATASET = "dataset"
-RATE, GATE_RATE, DECAY = 4e-3, 2.5e-2, 0.4
+RATE, GATE_RATE, DECAY = 4e-3, 2.5e-2, 0.3
 WARM_UP_STEPS = 4
 CASES_AT_ONCE = 2**15
 UNKNOWN_PHASE_SHARE = 0.05

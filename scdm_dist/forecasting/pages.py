@@ -9,7 +9,7 @@ from scdm_dist.tensors import on_device
 
 PAGE_VALUES = 2**24
 STRETCH = 256
-HELD_OUT_SHARE, MOST_HELD_OUT_ROWS = 1 / 8, 4096
+HELD_OUT_SHARE, MOST_HELD_OUT_ROWS = 1 / 12, 4096
 SHORTEST_HELD_OUT_RUN = 8
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from scdm_dist.model.posterior import GraphPosterior
 
-MOST_SOURCES = 16
+MOST_SOURCES = 24
 MOST_HOPS = 8
 
 
