@@ -24,6 +24,8 @@ DATASET = "dataset"
 RATE, GATE_RATE, DECAY = 4e-3, 2.5e-2, 0.3
 WARM_UP_STEPS = 4
 CASES_AT_ONCE = 2**15
+LEVEL_NOISE = 0.85
+"""The most that is added to a source's level in training. Exact levels would let it recognise single rows."""
 UNKNOWN_PHASE_SHARE = 0.05
 """Of the training rows, so that the network can also do without."""
 
@@ -98,6 +100,9 @@ class Episodes:
             chosen = on_device(random.integers(len(page.origins), size=shape), self.device)
             phased = on_device(random.random(shape) > UNKNOWN_PHASE_SHARE, self.device)
             cases = self._cases(page, on_device(np.tile(targets, steps), self.device), chosen, False, phased)
+            levels = cases[1][:, :, -1]
+            noise = on_device(random.random(levels.shape, np.float32), self.device)
+            levels.addcmul_(2 * noise - 1, levels != 0, value=LEVEL_NOISE)
             yield from zip(*(each.chunk(steps) for each in cases), strict=True)
 
     def _schedule(self, episode: int, inner: int) -> float:
