@@ -55,7 +55,7 @@ class SharedPredictor(torch.nn.Module):
     def __init__(self, arrays: Arrays) -> None:
         super().__init__()
         for name in _NETWORK:
-            self.register_buffer(name, torch.tensor(arrays[name]))
+            self.register_buffer(name, torch.from_numpy(np.array(arrays[name])))
 
     @property
     def wiring(self) -> Wiring:

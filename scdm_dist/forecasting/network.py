@@ -72,7 +72,9 @@ class Wiring(NamedTuple):
         blocks = own[..., :-RECENT].unflatten(2, (BLOCKS, -1)).mean(3)
         past = torch.cat((blocks, own[..., -RECENT:-1]), 2) - last
         roughness = own[..., -RECENT:].diff().abs().mean(2, keepdim=True)
-        angles = (2 * math.pi * phases[..., None] * torch.arange(1, HARMONICS + 1).to(phases)).flatten(-2)
+        angles = (
+            2 * math.pi * phases[..., None] * torch.arange(1, HARMONICS + 1, device=own.device)
+        ).flatten(-2)
         waves = torch.cat((angles.sin(), angles.cos()), -1).nan_to_num().expand(*own.shape[:2], -1)
         facts = past / unit, roughness / unit, level, age.log1p(), unit.log().expand_as(last) / 2, waves
 

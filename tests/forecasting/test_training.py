@@ -27,12 +27,13 @@ CPU = torch.device("cpu")
 
 
 class UnrulyPool(LocalPool):
-    """Three workers, whose blocks run backwards and twice each."""
+    """Three workers, whose blocks run backwards, twice each, and under another default device."""
 
     size = 3
 
     def map(self, work, blocks):
-        return iter([[work(self._worker, block) for _ in range(2)][1] for block in blocks[::-1]][::-1])
+        with torch.device("meta"):
+            return iter([[work(self._worker, block) for _ in range(2)][1] for block in blocks[::-1]][::-1])
 
 
 def test_workers_threads_losses_and_resumes_do_not_change_the_answer(river, trained, monkeypatch, tmp_path):
@@ -127,3 +128,16 @@ def test_new_data_is_placed_in_the_season_of_the_fit(dated, cycles):
     request = request_for(preparation, data[507:], 1, 1, 0)
     phases = phases_of(request.aligned, request.restore, preparation, find_seasons(dataset))
     np.testing.assert_allclose(phases[:, 0], time[507:, 0] / 24 % 1, atol=1e-5)
+
+
+@pytest.mark.ray
+def test_two_ray_workers_train_the_same_predictor_as_this_process(river, trained, monkeypatch):
+    from scdm_dist.api.session import workspace
+
+    monkeypatch.setattr(plan, "TASKS_PER_SHARE", 2)
+    config = Config(lag=2, horizon=3, steps=3, inner_steps=4)
+    dataset, found = prepare(read(river[:2000]), config)[0], []
+    for workers in (0, 2):
+        with workspace(workers, device="cpu", trains=True) as space:
+            found.append(own_arrays(add_forecasts(dataset, config, space, trained.result).model))
+    np.testing.assert_equal(*found)
