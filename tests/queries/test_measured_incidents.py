@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import scdm_dist as sd
 from scdm_dist.cli import scdm
+from scdm_dist.queries.root_causes.routes import Graph
 from scdm_dist.report.incident import root_cause_section
 from scdm_dist.report.sections import load_sections
 
@@ -149,6 +150,23 @@ def test_sensor_that_stops_following_its_cause():
     data.loc[jam:, "position"], data.loc[jam + 4 :, "alarm"] = data["position"][jam], 1
     causes = run.root_causes(data[: jam + 8], "alarm")
     assert causes["variable"][0] == "position"
+
+
+def test_switch_that_parts_from_its_peers_needs_no_edge():
+    def switches(rows, seed):
+        random = np.random.default_rng(seed)
+        state = np.repeat(np.arange(rows) % 2, random.integers(10, 20, rows))[:rows, None]
+        return pd.DataFrame(state + random.normal(0, 0.05, (rows, 5))).add_prefix("switch").assign(alarm=0.0)
+
+    run, data = fit(switches(300, 0), allowed=[("switch0", "switch1")]), switches(100, 1)
+    data.loc[85:, "switch3"], data.loc[88:, "alarm"] = 1 - data["switch3"], 1
+    assert run.root_causes(data, "alarm").iloc[0][["variable", "time"]].tolist() == ["switch3", 85]
+
+
+def test_equation_that_reads_a_known_effect_within_the_step_is_contradicted():
+    known, fitted = np.array([[0, 1], [1, 2]]), np.array([[2, 0], [2, 1], [0, 1], [2, 3]])
+    same_step = np.array([True, False, True, True])
+    assert Graph(known, fitted, same_step, *np.zeros((3, 4), bool)).contradicted(4).tolist() == [0]
 
 
 def test_cycle_that_no_calendar_keeps_is_not_trusted_months_later():

@@ -103,6 +103,11 @@ def test_cause_far_outside_the_training_range_is_not_blamed_on_its_children(link
     assert run.root_causes(metrics(500)[1000:], "x2")["path"][0] == "x0 -> x1 -> x2"
 
 
+def test_known_edge_of_measured_strength_lends_nothing_to_a_smaller_fault_upstream(run):
+    data = incident({(58, 0): 7, (61, 1): 14})
+    assert run.root_causes(data, "x2", graph=[("x0", "x1"), ("x1", "x2")])["variable"][0] == "x1"
+
+
 def test_a_target_that_never_moved_has_no_cause(run):
     assert run.root_causes(incident(SPIKE), "errors").empty
 

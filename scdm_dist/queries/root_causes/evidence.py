@@ -6,6 +6,7 @@ import numpy as np
 
 from scdm_dist.model.forecaster import Forecaster
 from scdm_dist.queries.root_causes.incident import UNUSUAL, USUAL_RANGE, Incident, median, nearer
+from scdm_dist.queries.root_causes.peers import departures
 from scdm_dist.queries.root_causes.recording import Recording, over_tails
 from scdm_dist.queries.root_causes.replay import Replay
 
@@ -54,6 +55,8 @@ def gather(recording: Recording, model: Forecaster, incident: Incident, stand_in
     earlier = median(innovations[before.start - first : before.stop - first])
     innovations = nearer(innovations[start - first :], earlier)
     innovations = np.where(recording.varied, innovations, np.abs(innovations))
+    parted = departures(recording.sizes[recording.sequence(at).start : start], recording.sizes[start:stop])
+    innovations = np.where(np.abs(parted) > np.fmax(np.abs(innovations), UNUSUAL), parted, innovations)
     sizes = np.abs(nearer(recording.sizes[start:stop], median(recording.sizes[before])))
 
     during = _typical(np.fmax(sizes, np.abs(innovations))[onset - start :], weights)

@@ -1,5 +1,6 @@
 """A recording as a run sees it: choosing the incident, and ranking its causes. Variables are positions."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ from scdm_dist.queries.root_causes.recording import Recording
 from scdm_dist.queries.root_causes.routes import Graph, Routes
 
 LEAST_REACH = 10
+CLEAR_EFFECT = 0.1
+"""The effect, in standard deviations of its target, from which an edge's fitted strength is trusted."""
 
 
 class Finding(NamedTuple):
@@ -47,6 +50,9 @@ class Inquiry:
         self._original[: len(noise)] = preparation.columns.original
         self.deviations = Deviations.of(recording, recording.noise[self._original], 2 * self.reach)
         self._graph = self._with_known(edges, graph)
+        noise = recording.noise.copy()
+        noise[self._graph.contradicted(len(noise))] = np.nan
+        self.recording = replace(recording, noise=noise)
 
     def find(self, target: int, at: int | None, window: int | None, top: int) -> Finding:
         """In row `at`, else in the latest clear excursion, else in the one that is best explained."""
@@ -88,5 +94,8 @@ class Inquiry:
             fitted,
             same_step=np.append((edges["lag"] == 0).to_numpy(bool), ones),
             directed=np.append(edges["directed"].to_numpy(bool), ones),
+            measured=np.append(
+                ((edges["lag"] > 0) & (edges["effect"] >= CLEAR_EFFECT)).to_numpy(bool), ~ones
+            ),
             capped=recording.ranked[fitted[:, 0]],
         )

@@ -59,16 +59,30 @@ class Ranking:
         roughly = np.log1p(self._sizes) - np.minimum(self._routes.doubt, self._routes.unlisted)
         shortlist = np.argsort(-roughly, kind="stable")[: max(top, FEWEST_WEIGHED)]
         variables = np.union1d(shortlist, np.flatnonzero(self._shares))
-        causes = map(self._weighed, variables[self._sizes[variables] > 0].tolist())
-        return sorted(causes, key=lambda cause: -cause.support)
+        variables = variables[(self._sizes[variables] > 0) & (variables != self._target)]
+        others = list(map(self._weighed, variables.tolist()))
+        return sorted([*others, self._itself(others)], key=lambda cause: -cause.support)
+
+    def _itself(self, others: list[Cause]) -> Cause:
+        """However large, a symptom says only that something happened. So it yields to any clear cause."""
+        surprise = self._evidence.surprise[self._target]
+        if np.isnan(
+            self._evidence.share[self._target]
+        ):  # without a mechanism, nothing shows it to be at fault
+            return Cause(
+                self._target, np.log1p(min(surprise, UNUSUAL)) - SELF, surprise, ITSELF, [self._target]
+            )
+        support, ceiling = np.log1p([surprise * self._own_share, CLEAR]) - SELF
+        if any(
+            other.support > ceiling and other.size >= (CLEAR if other.basis == TIMING else UNUSUAL)
+            for other in others
+        ):
+            support = min(support, ceiling)
+        return Cause(self._target, support, surprise, ITSELF, [self._target])
 
     def _weighed(self, variable: int) -> Cause:
         routes, size = self._routes, self._sizes[variable]
         surprise = self._evidence.surprise[variable]
-        if variable == self._target:
-            # However large, a symptom says only that something happened. So any clear cause outranks it.
-            support = np.log1p(min(surprise * self._own_share, CLEAR)) - SELF
-            return Cause(variable, support, surprise, ITSELF, [variable])
         own = np.log1p(size) + EARLIER * self._early[variable]
         ways = [Cause(variable, own - routes.unlisted[variable], size, TIMING, [variable, self._target])]
         if path := routes.path(variable):
@@ -76,10 +90,14 @@ class Ranking:
             ways.append(Cause(variable, support, size, EDGES, path))
         if path and surprise >= UNUSUAL:
             share = self._shares[routes.overruled(path)].max()
-            traced = share * max(min(surprise, BEYOND_DOUBT), self._evidence.during[variable])
+            traced = share * max(
+                min(surprise, BEYOND_DOUBT), self._evidence.during[variable], self._evidence.moved[variable]
+            )
             support = np.log1p(traced) + TRACED * share + self._credit(path, traced)
-            basis = MODEL if self._shares[variable] >= share / 2 else EDGES
-            ways.append(Cause(variable, support, surprise, basis, path))
+            if self._shares[variable] >= share / 2:
+                ways.append(Cause(variable, support, surprise, MODEL, path))
+            else:
+                ways.append(Cause(variable, support - routes.doubt[variable], surprise, EDGES, path))
         return max(ways, key=lambda way: way.support)
 
     def _credit(self, path: list[int], size: float) -> float:

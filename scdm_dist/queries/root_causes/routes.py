@@ -14,6 +14,8 @@ UNLISTED, UNLISTED_ALIKE = 1.0, 0.25
 """That of a link which the graph lacks, and of one from a variable that measures what the target does."""
 CONTRARY = 2.0
 """What is added where the user's graph, or the direction of the edges, speaks against a link."""
+FAR_OUT = 15.0
+"""The disturbance from which normal data says little about a variable's effects."""
 DISTURBED = 2.0
 """The log size below which a variable is too calm to have passed an effect on without doubt."""
 
@@ -25,9 +27,20 @@ class Graph:
     known: np.ndarray
     fitted: np.ndarray
     same_step: np.ndarray
+    """bool for each fitted edge, like those below."""
     directed: np.ndarray
+    measured: np.ndarray
+    """It is lagged, and strong enough for normal data to have shown its strength."""
     capped: np.ndarray
-    """Like the two above, bool by fitted edge: its source is read as normal scores, which flatten a spike."""
+    """Its source is read as normal scores, which flatten a spike."""
+
+    def contradicted(self, variables: int) -> np.ndarray:
+        """The variables whose equations read, within the step, what is known to be their effect."""
+        known = _matrix(self.known, np.ones(len(self.known)), variables)
+        effects = known + known @ known + known @ known @ known
+        within = self.fitted[self.same_step]
+        fitted = _matrix(within, np.ones(len(within)), variables)
+        return np.unique(((fitted > known).multiply(effects.T)).nonzero()[1])
 
 
 class Routes:
@@ -55,11 +68,12 @@ class Routes:
         self.unlisted = np.where(alike, UNLISTED_ALIKE, UNLISTED) + CONTRARY * contrary
         """The doubt of its acting on the target by a link that the graph lacks."""
         self._known = _pairs(graph.known)
-        self._directed = set() if told[target] else _pairs(directed)
         links = np.vstack([graph.fitted[graph.same_step], graph.fitted[graph.same_step, ::-1]])
-        downhill = (moved[links[:, 0]] > moved[links[:, 1]]) & ~told[target]
-        self._downhill = _pairs(links[downhill])
-        self._doubtful = self._known | self._downhill | _pairs(graph.fitted[graph.capped])
+        downhill = _pairs(links[(moved[links[:, 0]] > moved[links[:, 1]]) & ~told[links[:, 1]]])
+        self._found = set() if told[target] else _pairs(directed) | downhill
+        stretched = graph.capped | (moved[graph.fitted[:, 0]] > FAR_OUT)
+        unmeasured = self._known - _pairs(graph.fitted[graph.measured])
+        self._doubtful = unmeasured | downhill | _pairs(graph.fitted[stretched])
 
     def path(self, cause: int) -> list[int]:
         """From `cause` to the target, or empty."""
@@ -73,17 +87,14 @@ class Routes:
 
         Fitted edges count only if that variable is `surprising`, and the user gave no edge into the target.
         """
-        return all(
-            link in self._known or (surprising and (link in self._directed or link in self._downhill))
-            for link in pairwise(path)
-        )
+        return all(link in self._known or (surprising and link in self._found) for link in pairwise(path))
 
     def overruled(self, path: list[int]) -> list[int]:
         """Its first variable, and those next whose surprises may only be the model's error about a link.
 
-        A known edge may have had no strength in normal data, and a capped one too little. A same-step
-        edge may be the wrong way round if its effect moved more: a disturbance fades downstream, as each
-        variable adds noise of its own.
+        A known edge may have had no strength in normal data, and a fitted one may not hold far outside it.
+        A same-step edge may be the wrong way round if its effect moved more: a disturbance fades downstream,
+        as each variable adds noise of its own.
         """
         doubted = takewhile(self._doubtful.__contains__, pairwise(path[:-1]))
         return [path[0], *(following for _, following in doubted)]

@@ -73,7 +73,9 @@ def _move(recording: Recording, finding: Finding) -> str:
     values = recording.raw[onset : incident.stop, column]
     peak = values[np.nan_to_num(np.abs(values - before), nan=-1).argmax()]
     digits = int(np.clip(3 + np.log10(max(abs(before), 1e-300) / max(abs(peak - before), 1e-300)), 3, 12))
-    start, end = (
-        np.format_float_positional(each, digits, fractional=False, trim="-") for each in (before, peak)
-    )
+    start, end = (_number(each, digits) for each in (before, peak))
     return f"{'rose' if peak > before else 'fell'} from about {start} to {end}"
+
+
+def _number(value: float, digits: int) -> str:
+    return f"{value:,.0f}" if 10**digits - 0.5 <= abs(value) < 1e15 else f"{value:.{digits}g}"
