@@ -97,14 +97,14 @@ def _units(labels: Labels) -> tuple[np.ndarray, str]:
         units = np.searchsorted(present, labels.subjects) * min(len(present), MOST_UNITS) // len(present)
         return (
             units,
-            f"Each difference stands out from the scatter between the {count(len(present), 'sequence')}.",
+            f"A difference must stand out from the scatter between the {count(len(present), 'sequence')}.",
         )
     units, most = np.zeros(len(labels.groups), np.int64), max(4, STRETCHES // len(labels.names))
     for group in range(len(labels.names)):
         rows = np.flatnonzero(labels.groups == group)
         stretches = int(np.clip(len(rows) // FEWEST_STRETCH_ROWS, 1, most))
         units[rows] = group * most + np.arange(len(rows)) * stretches // len(rows)
-    note = "Each difference stands out from the scatter between stretches of time within a group."
+    note = "A difference must stand out from the scatter between stretches of time within a group."
     if not paired:
         note += " Each group is one sequence, so the difference may be that subject's own."
     return units, note
