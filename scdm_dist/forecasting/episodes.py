@@ -58,7 +58,7 @@ class Episodes:
         self.wiring = Wiring(*(on_device(part, self.device) for part in recipe.wiring))
         self.held_out = on_device(recipe.held_out[1:], self.device).unfold(0, self.wiring.horizon, 1)
         # Far steps have large errors that nothing removes, and would drown the near ones.
-        weights = torch.arange(1, self.wiring.horizon + 1, device=self.device) ** -0.75
+        weights = 1 / torch.arange(1, self.wiring.horizon + 1, device=self.device)
         self.step_weights = weights / weights.sum()
         self.validation = self._read(recipe.validation_origins)
         self._page: tuple[int, Page] | None = None

@@ -10,7 +10,7 @@ from scdm_dist.training.plan import Plan
 
 TASKS_PER_SHARE, SHARES = 256, 8
 CASES_PER_INNER_STEP = 1024
-FEWEST_INNER_STEPS, INNER_STEPS_PER_SHARE = 25, 20
+INNER_STEPS_PER_SHARE = 25
 """The server's time on a step grows with its shares, so the work between two exchanges grows too."""
 PASSES, MOST_INNER_STEPS, FEWEST_STEPS = 11, 3500, 8
 """Training sees each value about `PASSES` times, within these bounds on a share's work."""
@@ -62,4 +62,4 @@ def _shares(tasks: int) -> int:
 
 
 def _inner_steps(tasks: int) -> int:
-    return max(FEWEST_INNER_STEPS, INNER_STEPS_PER_SHARE * min(_shares(tasks), SHARES))
+    return INNER_STEPS_PER_SHARE * min(_shares(tasks), SHARES)

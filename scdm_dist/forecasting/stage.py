@@ -79,14 +79,16 @@ def _model_errors(dataset: Dataset, config: Config, workspace: Workspace, result
     return score(dataset, workspace, Scorer(result.model, {}, steps), origins)
 
 
-def _error_table(dataset: Dataset, result: FitResult, errors: np.ndarray) -> np.ndarray:
-    """The model was fitted on these rows, so they are widened to the size of its errors on held-out folds."""
-    targets = dataset.targets
+def _optimism(result: FitResult, targets: np.ndarray) -> np.ndarray:
+    """[target]: the model was fitted on all rows, and its errors on held-out folds are this much larger."""
     ratio = result.target_facts["noise"][targets] / np.maximum(result.model["noise"][targets], 1e-9)
-    widening = np.where(result.model["ranked"][targets], 1, np.nan_to_num(ratio).clip(1, 1.5))
+    return np.where(result.model["ranked"][targets], 1, np.nan_to_num(ratio).clip(1, 1.5)).astype(np.float32)
+
+
+def _error_table(dataset: Dataset, result: FitResult, errors: np.ndarray) -> np.ndarray:
     quantiles = calibration.error_quantiles(errors, calibration.mean_size(errors))
     table = np.zeros((*quantiles.shape[:2], dataset.variables), np.float32)
-    table[..., targets] = quantiles * widening
+    table[..., dataset.targets] = quantiles * _optimism(result, dataset.targets)
     return table
 
 
@@ -160,6 +162,7 @@ def _blend(
     scores = score(dataset, workspace, Scorer(result.model, trained, horizon), origins)
     seen = ~pages.ahead(held_out, horizon)[origins]
     scores["model"][seen] = scores["network"][seen] = np.nan
+    scores["model"] *= _optimism(result, dataset.targets)
     weights = calibration.best_weights(scores["model"], scores["network"])
     errors = scores["model"] + weights * (scores["network"] - scores["model"])
     ratios = errors / np.where(errors > 0, scores["above"], scores["below"])
