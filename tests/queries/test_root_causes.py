@@ -148,6 +148,13 @@ def test_any_move_of_a_constant_is_a_clear_excursion(run):
     assert run.root_causes(data, "errors").attrs["excursions"] == [20, 70]
 
 
+def test_slight_move_of_a_constant_level_is_clear_too(history):
+    data = incident({}).assign(errors=100.0)
+    data.loc[70, "errors"] = 99.9
+    run = sd.fit(history.assign(errors=100.0), lag=2, progress=False)
+    assert run.root_causes(data, "errors").attrs["excursions"] == [70]
+
+
 def test_calm_moment_gets_a_short_window(run):
     data = incident({})
     data.loc[90, "x2"] = run.preparation.center[2]

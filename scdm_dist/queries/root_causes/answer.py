@@ -10,10 +10,10 @@ from scdm_dist.attribution.names import position_of
 from scdm_dist.data.names import joined_levels, spelled_as
 from scdm_dist.data.wording import listing
 from scdm_dist.errors import InputError
-from scdm_dist.queries.root_causes.incident import CLEAR, LONGEST_WINDOW, row_at
+from scdm_dist.queries.root_causes.incident import LONGEST_WINDOW, row_at
 from scdm_dist.queries.root_causes.inquiry import Finding, Inquiry
 from scdm_dist.queries.root_causes.ranking import Cause
-from scdm_dist.queries.root_causes.recording import Recording
+from scdm_dist.queries.root_causes.recording import CLEAR, Recording
 from scdm_dist.queries.root_causes.wording import basis, note, path_text, sentence
 
 FORMAT = 2

@@ -8,15 +8,13 @@ import numpy as np
 import pandas as pd
 
 from scdm_dist.errors import InputError
-from scdm_dist.queries.root_causes.recording import Recording
+from scdm_dist.queries.root_causes.recording import CLEAR, Recording
 
 LONGEST_WINDOW = 500
 USUAL_RANGE = 2.0
 """Standard deviations within which a variable counts as normal."""
 UNUSUAL = 4.0
 """The surprise, in standard errors, at which a variable is as likely disturbed as not."""
-CLEAR = 7.0
-"""The size from which an excursion is no matter of chance."""
 WANDERING_NOISE = 0.15
 """With less noise than this, a persistent variable strays far from its mean with nothing wrong."""
 LONGEST_LULL = 5

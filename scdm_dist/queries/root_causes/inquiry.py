@@ -10,9 +10,9 @@ from scdm_dist.data.graphs import edge_positions
 from scdm_dist.data.preparation import Preparation
 from scdm_dist.model.forecaster import Forecaster
 from scdm_dist.queries.root_causes.evidence import Evidence, gather
-from scdm_dist.queries.root_causes.incident import CLEAR, Deviations, Incident, largest
+from scdm_dist.queries.root_causes.incident import Deviations, Incident, largest
 from scdm_dist.queries.root_causes.ranking import Cause, Ranking, with_forerunners
-from scdm_dist.queries.root_causes.recording import Recording
+from scdm_dist.queries.root_causes.recording import CLEAR, Recording
 from scdm_dist.queries.root_causes.routes import Graph, Routes
 
 LEAST_REACH = 10

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from scdm_dist.queries.root_causes.evidence import Evidence
-from scdm_dist.queries.root_causes.incident import CLEAR, UNUSUAL, Incident
+from scdm_dist.queries.root_causes.incident import UNUSUAL, Incident
+from scdm_dist.queries.root_causes.recording import CLEAR
 from scdm_dist.queries.root_causes.routes import Routes
 
 CREDIT = 0.75

@@ -18,6 +18,8 @@ TAIL = 2.7
 """The normal score at which a heavy tail is measured. Further out, the values may be one past incident."""
 PERSISTENT = 0.9
 """The autocorrelation from which a variable may wander."""
+CLEAR = 7.0
+"""The size from which a move is no matter of chance. Any move of a constant is at least that."""
 SMALLEST_MOVE = 0.01
 """The unit of a variable that has no spread, as a share of its level."""
 ANY_MOVE = 30.0
@@ -75,6 +77,8 @@ class Recording:
         moves = raw - usual
         moves[(np.abs(moves) <= 1e-7 * np.abs(usual)) & ~varied] = 0  # float32 rounding
         sizes = np.divide(moves, unit, out=np.sign(moves) * ANY_MOVE, where=unit > 0)
+        steady = ~varied & ~absent
+        sizes[:, steady] = np.sign(sizes[:, steady]) * np.hypot(sizes[:, steady], CLEAR)
         tails = widened(_tails(model, len(preparation.names)), 1)
         ranked, persistent = np.zeros_like(columns.empty), np.ones_like(columns.empty)
         if isinstance(model, StructuralModel):
