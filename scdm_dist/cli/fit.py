@@ -13,6 +13,7 @@ EDGES_SHOWN = 10
 @common.data_argument
 @click.option("--out", required=True, metavar="RUN", help="A new or empty folder for the run.")
 @click.option("--lag", type=int, help="The longest delay, in time steps.  [default: chosen from the data]")
+@click.option("--horizon", type=int, help="Also train for forecasts up to this many steps ahead.")
 @click.option("--preset", metavar="screened|paper", help="[default: screened]")
 @click.option("--seed", type=int, help="Fixes every random choice.  [default: 0]")
 @common.settings_options
@@ -35,7 +36,11 @@ def command(
 
     from scdm_dist.config.build import build_config
 
-    named = {name: value for name in ("lag", "preset", "seed") if (value := options.pop(name)) is not None}
+    named = {
+        name: value
+        for name in ("lag", "horizon", "preset", "seed")
+        if (value := options.pop(name)) is not None
+    }
     settings = build_config(config, **common.parse_assignments(assignments) | named)
 
     from scdm_dist.api.fit import REPORT, fit

@@ -69,7 +69,8 @@ class Competition:
                 break
         return self._oriented(found)
 
-    def with_drivers(self, start: State, first: Round, found: Found) -> Found:
+    def with_drivers(self, start: State, first: Round, plain: Found, found: Found) -> Found:
+        """Drivers must be likelier than `plain`, and sparser than `found`, which may have instruments."""
         if not (most := driver_search.likely_count(self.sharding, first)):
             return found
         state = driver_search.broad_drivers(self.sharding, first, start, max(most, self.config.latents))
@@ -77,7 +78,7 @@ class Competition:
             return found
         strict = self.round(replace(state, prior=start.prior._replace(rate=STRICT_RATE)), False, False)
         other = self.complete(self._pruned(strict))._replace(inexact=True)
-        likelier = self._score(other.round, 0.5) > self._score(found.round, 0.5)
+        likelier = self._score(other.round, 0.5) > self._score(plain.round, 0.5)
         return other if likelier and other.edges < FEWER_EDGES * found.edges else found
 
     def _pruned(self, best: Round) -> Round:

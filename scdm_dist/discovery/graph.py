@@ -51,7 +51,9 @@ def posterior_odds(
         strongest = remnants.strongest_at(sources, size)
         beside = remnants.SHARE * np.minimum(strongest[moved, None], strongest[decoys.sources])
         of_decoys = remnants.tempered(of_decoys, np.logaddexp(0, of_decoys), beside)
-        log_odds = remnants.tempered(log_odds, size, remnants.needed(sources, size))
+        log_odds = remnants.tempered(
+            log_odds, size, remnants.needed(sources, size, codes.is_straight(real.terms[..., 0]))
+        )
     return Odds(log_odds, strength, of_decoys[decoys.sources >= 0], len(dataset.sources) / len(moved), misfit)
 
 

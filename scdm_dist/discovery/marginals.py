@@ -13,8 +13,8 @@ from scdm_dist.tensors import cross_products
 KNOTS, KNOT_REACH = 41, 3.0
 """Knots sit at the quantiles of evenly spaced normal scores, out to this many standard deviations."""
 HEAVY_KURTOSIS = 6.0
-LEAST_STRETCH = 0.3
-"""The slope of log step size on log steepness: near 1 in a curved reading, and 0 under additive noise."""
+LEAST_STRETCH = 0.15
+"""The slope of log step size on log steepness: positive in a curved reading, and 0 under additive noise."""
 DICKEY_FULLER_CRITICAL = -3.43
 """The 1% point of the test with a constant."""
 SLOW = 0.8

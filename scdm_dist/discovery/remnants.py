@@ -3,7 +3,7 @@
 With enough rows any error of the model is significant. Such *remnants* are small beside the real edges at
 their ends, and they crowd around those edges, as weak real ones do not. Only where they do, or the model
 rests on estimated series, an edge must have `SHARE` of the strength of the strongest edge at its weaker end,
-and `REVERSE_SHARE` of that of its own reverse, however many rows there are.
+and if straight `REVERSE_SHARE` of that of its own reverse, however many rows there are.
 """
 
 import numpy as np
@@ -39,9 +39,10 @@ def is_major(sources: np.ndarray, evidence: np.ndarray, log_odds: float) -> np.n
     return (evidence + log_odds > CLEAR_LOG_ODDS) & (evidence >= MAJOR_SHARE * weaker_end(sources, evidence))
 
 
-def needed(sources: np.ndarray, strength: np.ndarray) -> np.ndarray:
+def needed(sources: np.ndarray, strength: np.ndarray, straight: np.ndarray) -> np.ndarray:
+    """An instrument echoes an edge backwards only as a `straight` term."""
     return np.maximum(
-        SHARE * weaker_end(sources, strength), REVERSE_SHARE * reversed_pairs(sources, strength)
+        SHARE * weaker_end(sources, strength), REVERSE_SHARE * straight * reversed_pairs(sources, strength)
     )
 
 

@@ -46,11 +46,11 @@ def discover(dataset: Dataset, config: Config, workspace: Workspace) -> FitResul
     # The structure is sought in a sample of the rows.
     competition = Competition(sharding, config)
     first = competition.round(start, curves=False, products=False)
-    found = competition.complete(first)
+    found = plain = competition.complete(first)
     if config.instruments:
         found = competition.with_instruments(found)
     if config.hidden_drivers:
-        found = competition.with_drivers(start, first, found)
+        found = competition.with_drivers(start, first, plain, found)
     state = found.round.state
     if sharding.sampled and state.find(Drivers):
         state = refine(sharding, state, 1, all_rows=True)[0]
