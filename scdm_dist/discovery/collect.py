@@ -52,7 +52,7 @@ def _fitted(sharding: Sharding, state: State, current: bool) -> Arrays:
 def _model(sharding: Sharding, state: State, adjusted: Arrays, predictive: Arrays) -> Arrays:
     """The arrays of `StructuralModel`. `adjusted` also holds components and current covariates."""
     dataset, terms = sharding.dataset, predictive["terms"]
-    fitted = np.isin(np.arange(dataset.variables), dataset.sources)
+    fitted = np.isin(np.arange(dataset.variables), np.union1d(dataset.sources, dataset.targets))
     kept = (terms != codes.EMPTY) & fitted[:, None]
     place = (terms[..., None] == adjusted["terms"][:, None]).argmax(2)
     each = np.arange(len(terms))[:, None]

@@ -30,7 +30,7 @@ EDGE_COLUMNS = {
     "target": "What it acts on",
     "directed": "Whether the data shows which way the link runs. If not, source and target may be swapped",
     "score": "The weight of evidence for the edge. It ranks edges, and is not their size",
-    "probability": "That the edge is not chance and, if directed, runs this way, given the method's assumptions",
+    "probability": "That the edge is not chance and, if directed, runs this way, under the model",
     "lag": "The delay of its strongest part, in time steps. 0 is within the same step",
     "lag_time": "That delay as a duration",
     "sign": "Whether more of the source raises the target (+1), lowers it (-1), or has no single sign (0)",

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import scdm_dist as sd
 from scdm_dist.data.preparation import Preparation
 from tests.data.systems import autoregressions, chain, distance, prepared, said, stamped, wave
 
@@ -126,3 +127,9 @@ def test_lags_of_months_are_given_in_words():
         "2 quarters",
     ]
     assert prepared(stamped(chain(99)))[1].clock.lengths(lags)[1] == pd.Timedelta("2h")
+
+
+def test_the_future_of_month_ends_is_month_ends():
+    times = pd.date_range("2015-01-31", periods=102, freq="ME")
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(102, 2)), times)
+    assert sd.fit(table, 1, progress=False).forecast(table, future=3).index[-3:].is_month_end.all()

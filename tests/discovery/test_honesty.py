@@ -159,3 +159,10 @@ def test_the_children_of_a_column_that_is_seldom_read_are_not_its_parents():
         x[t] += 0.6 * x[t - 1] + 0.5 * np.r_[0, x[t - 1, :2], 0]
     x[np.arange(len(x)) % 5 > 0, 1] = np.nan
     assert ("x2", "x1") not in pairs(run := fit(x)) and {("x0", "x1"), ("x1", "x2")} <= pairs(run)
+
+
+def test_a_sum_of_columns_makes_no_edges_and_is_still_forecast():
+    table = chain().assign(total=lambda x: x.x0 + x.x1 + x.x3)
+    run = fit(table)
+    assert described(run) == CHAIN
+    assert (run.forecast(table) - table).total.std() < 0.8 * table.total.std()

@@ -95,6 +95,8 @@ class Clock:
             return times + pd.to_timedelta(steps * int(self.step))
         unit = {"months": pd.DateOffset(months=round(self.step / MONTH)), "weekdays": pd.offsets.BDay()}
         offset = unit.get(self.kind, pd.DateOffset(days=round(self.step / DAY)))
+        if self.kind == "months" and times.is_month_end.all():
+            offset = pd.offsets.MonthEnd(round(self.step / MONTH))
         for number in np.unique(steps[steps > 0]):
             times = times.where(steps != number, times + offset * int(number))
         return times
