@@ -8,21 +8,22 @@ import scdm_dist as sd
 from benchmarks import measure
 from benchmarks.accuracy_cases import PUBLIC, QUICK, Case
 
-SHIFTS = {"metr_la": 3 * 288, "danube": 3 * 365, "petshop": 288, "rivers": 7 * 96, "it_monitoring": 288}
-"""Rows: whole days or years, which keeps each series on its clock."""
+SHIFTS = {"metr_la": 3 * 288, "danube": 3 * 365, "petshop": 48, "rivers": 7 * 96, "it_monitoring": 288}
+"""Rows: whole days or years where the record allows, which keeps each series on its clock."""
 MOST_CROSSING = 0.03
 
 
-def row(name: str, case: Case, shift: int, arguments: Any) -> dict[str, Any]:
+def row(name: str, case: Case, longest: int, arguments: Any) -> dict[str, Any]:
     crossing = []
     for problem in case.problems(arguments.data):
         (table,) = problem.series
+        shift = min(longest, len(table) // 2)
         for seed in range(arguments.seeds):
             moved = table.columns[np.random.default_rng(seed).permutation(table.shape[1])[::2]]
-            mixed = table.assign(**{column: table[column].shift(-shift) for column in moved})[:-shift]
+            mixed = table.assign(**{column: np.roll(table[column], shift) for column in moved})
             edges = sd.fit(mixed, case.lag, progress=False).edges()
             crossing.append(edges.source.isin(moved) != edges.target.isin(moved))
-    share = float(np.concatenate(crossing).mean())
+    share = float(sum(map(sum, crossing)) / max(1, sum(map(len, crossing))))
     return {
         "data": name,
         "edges per fit": sum(map(len, crossing)) / len(crossing),

@@ -23,6 +23,8 @@ class Odds(NamedTuple):
 
     real: np.ndarray
     """[target, slot]"""
+    tested: np.ndarray
+    """What decoys are compared with: the same, but at face value for pairs that are no remnants."""
     strength: np.ndarray
     """[target, slot]: what pairs are ranked by."""
     decoys: np.ndarray
@@ -46,15 +48,20 @@ def posterior_odds(
     echoes = unread[:, None] & (back > np.where(unread[sources], log_odds.clip(min=0), 0))
     log_odds = np.where(echoes, np.minimum(log_odds, prior.log_odds), log_odds)
     strength, of_decoys = ranking.strength(log_odds, last), of_decoys + prior.log_odds
+    face_value = log_odds
     if misfit:
         size = ranking.strength(log_odds, last, remnants.CANCELLING)
-        strongest = remnants.strongest_at(sources, size)
-        beside = remnants.SHARE * np.minimum(strongest[moved, None], strongest[decoys.sources])
-        of_decoys = remnants.tempered(of_decoys, np.logaddexp(0, of_decoys), beside)
         log_odds = remnants.tempered(
             log_odds, size, remnants.needed(sources, size, codes.is_straight(real.terms[..., 0]))
         )
-    return Odds(log_odds, strength, of_decoys[decoys.sources >= 0], len(dataset.sources) / len(moved), misfit)
+    return Odds(
+        log_odds,
+        np.where(log_odds > 0, face_value, log_odds),
+        strength,
+        of_decoys[decoys.sources >= 0],
+        len(dataset.sources) / len(moved),
+        misfit,
+    )
 
 
 @dataclass
@@ -81,7 +88,9 @@ class Pairs:
     ) -> "Pairs":
         targets, slots = at = np.nonzero(evidence.sources >= 0)
         sources, lead, log_odds = evidence.sources[at], evidence.terms[targets, slots, 0], odds.real[at]
-        probability = np.minimum(expit(log_odds), 1 - false_share(log_odds, odds.decoys, odds.decoy_weight))
+        probability = np.minimum(
+            expit(log_odds), 1 - false_share(odds.tested[at], odds.decoys, odds.decoy_weight)
+        )
         keys = sources * dataset.variables + targets
         required = np.isin(keys, dataset.required @ [dataset.variables, 1])
         direction, strength = np.ones(len(keys)), odds.strength[at]
