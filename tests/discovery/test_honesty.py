@@ -41,12 +41,13 @@ def test_targets_give_the_whole_fits_edges_into_them():
 def test_memory_does_not_change_the_answer_and_chunks_do_not_change_the_graph(monkeypatch):
     series = sd.simulate("sensors", variables=10, length=2000)[0]
     series.iloc[1000:1030, 3] = np.nan
-    whole = pairs(fit(series))
+    lagged = sd.simulate("var", variables=10, length=2000)[0].mask(series.isna())
+    whole = described(fit(lagged, fdr=0.001))
     monkeypatch.setattr(rows, "FEWEST_ROWS", 1000)
     monkeypatch.setattr(rows, "CHUNK_VALUES", 1)
     ample, tight = (fit(series, memory=memory) for memory in ("1GiB", "2MiB"))
     pd.testing.assert_frame_equal(ample.edges(), tight.edges(), atol=1e-3)
-    assert len(pairs(ample) ^ whole) <= 1
+    assert described(fit(lagged, fdr=0.001)) == whole
     with pytest.raises(sd.InputError, match="2GiB"):
         fit(series, memory="a lot")
 
