@@ -8,6 +8,7 @@ import pandas as pd
 
 from scdm_dist.api.fit import fit
 from scdm_dist.api.loading import memory_bytes, scratch_for
+from scdm_dist.api.progress import say
 from scdm_dist.config.data import DataSettings
 from scdm_dist.data.disk.lazy import Matrix, take
 from scdm_dist.data.preparation.new_data import NewData
@@ -78,6 +79,8 @@ def check_graph(
         sample = {"targets": [run.names[target] for target in targets]}
         top_k = top_k and math.ceil(top_k * len(targets) / len(fitted))
     del new
+    if refit and where.get("progress", True):
+        say(f"Finding the graph again from the first {EARLIER_SHARE:.0%} of the rows.")
     checked = _refit(run, values, bounds, where | sample | {"memory": budget}) if refit else run
     edges = checked.edges(top_k=top_k, readout=readout)
     within = (edges["lag"] == 0).to_numpy(bool, na_value=False)
@@ -101,7 +104,7 @@ def check_graph(
     ]
     if within.any():
         notes.append(
-            "A parent that acts within the step, and each that replaces it, is read at that step too."
+            "A same-step parent is also read at the step being forecast, and so is its stand-in in a control."
         )
     if sample:
         notes.append(f"Edges and errors are those of {len(targets):,} random targets of {len(fitted):,}.")
@@ -143,7 +146,7 @@ def _refit(run: Run, values: Matrix, bounds: np.ndarray, options: dict[str, Any]
     for setting, edges in known.items():
         settings[setting] = {"source": names[edges[:, 0]].tolist(), "target": names[edges[:, 1]].tolist()}
     if run.config.preset == "screened":
-        settings["steps"] = 0  # the screen finds the edges, and the forecasts here are the ridge's
+        settings["steps"] = 0  # only the edges are needed, so no forecaster is trained
     return fit(series, run.lag, config=run.config, **settings, **options)
 
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Collection
 from dataclasses import replace
-from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +13,7 @@ from scdm_dist.errors import InputError
 from scdm_dist.evaluation.graphs import Pairs, as_names, matrix_names, opened_graph, read_scores, read_truth
 from scdm_dist.evaluation.metrics import Ranking
 from scdm_dist.evaluation.scoring import Evaluation, align, judge, rank
+from scdm_dist.results.selection import check_rule
 
 if TYPE_CHECKING:
     from scdm_dist.results.run import Run
@@ -31,19 +31,16 @@ def evaluate(
 ) -> Evaluation:
     """Compare a run, or any method's scores, with the true graph. Variables are matched by name.
 
-    Scores and `truth` may each be a matrix [source, target], an edge table or a file. `hidden` names
-    variables of `truth` that were withheld from the data.
+    Scores and `truth` may each be a matrix [source, target], an edge table, a file of either, a list of
+    pairs or a networkx `DiGraph`. `hidden` names variables of `truth` that were withheld from the data.
 
-    F1, SHD, precision and recall judge the run's own selected graph; for bare scores, as many top pairs as
-    there are true edges. To select otherwise give `top_k`, `threshold`, or `validation`: the (run, truth) of
-    another system, whose best threshold is then applied here.
+    F1, SHD, precision and recall judge the run's own graph, or for bare scores, as many top pairs as there
+    are true edges. `top_k` or `threshold` select otherwise, as does `validation`: the (run, truth) of
+    another system, whose best threshold is applied here.
     """
     if sum(choice is not None for choice in (top_k, threshold, validation)) > 1:
         raise InputError("Give at most one of top_k, threshold and validation.")
-    if top_k is not None and not (isinstance(top_k, Integral) and top_k >= 0):
-        raise InputError(f"top_k is a number of edges, not {top_k!r}.")
-    if threshold is not None and math.isnan(threshold):
-        raise InputError("threshold must be a number, not NaN.")
+    check_rule(top_k, threshold)
     if validation is not None:
         threshold = choose_threshold(*validation, readout=readout, hidden=hidden)
     run = _opened(run)
@@ -115,13 +112,11 @@ def _compare(
 
 def _scored_pairs(run: "Run", readout: str | None) -> Pairs:
     """Straight from the run's arrays: a table of names would take several times the memory."""
-    run.ranked(readout, top_k=0)  # takes the readout now, if the fit did not
-    posterior, names = run.result.posterior, as_names(run.names)
-    scores = posterior.scores[readout or run.result.readout]
-    targets, slots = np.nonzero(np.isfinite(scores))
-    sources = slots if posterior.sources is None else posterior.sources[targets, slots]
-    kept = sources >= 0
-    return Pairs(names, names, sources[kept], targets[kept], scores[targets, slots][kept], True)
+    from scdm_dist.results.pairs import scored_pairs
+
+    pairs, names = scored_pairs(run, readout), as_names(run.names)
+    targets, slots = np.nonzero(pairs.scored)
+    return Pairs(names, names, pairs.sources(targets, slots), targets, pairs.scores[targets, slots], True)
 
 
 def _sought(edges: Pairs, run: "Run") -> Pairs:
@@ -132,7 +127,7 @@ def _sought(edges: Pairs, run: "Run") -> Pairs:
 
 
 def _opened(run: Any) -> Any:
-    if isinstance(run, str | Path) and Path(run).is_dir():
+    if isinstance(run, str | Path) and Path(run).expanduser().is_dir():
         from scdm_dist.results.storage import load
 
         return load(run)
@@ -140,5 +135,5 @@ def _opened(run: Any) -> Any:
 
 
 def _is_run(run: Any) -> bool:
-    """Without importing `Run`, since scoring a table should not wait for torch."""
+    """Without importing `Run`, which is slow to load and not needed to score a table."""
     return not isinstance(run, pd.DataFrame) and hasattr(run, "ranked")

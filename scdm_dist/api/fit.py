@@ -26,7 +26,6 @@ from scdm_dist.tracking.machine import peak_memory
 if TYPE_CHECKING:
     from scdm_dist.tracking.tracker import Tracker
 
-REPORT = "report.html"
 SMALL_VARIABLES, SMALL_LAGGED_VALUES = 300, 10**6
 LONG_LAG = 20
 """What a lag that is yet to be chosen counts as."""
@@ -116,10 +115,10 @@ def fit(
             told := run.result.notes + ([] if report else [run.verdict])
         ):  # a report opens with it
             say("\n".join(told))
-        if folder and report and not (folder / REPORT).exists():
+        if folder and report and not (folder / folders.REPORT).exists():
             from scdm_dist.report.page import write_report
 
-            write_report(run, folder / REPORT)
+            write_report(run, folder / folders.REPORT)
         if tracker:
             tracker.log_run(run)
     return run

@@ -16,7 +16,7 @@ from scdm_dist.errors import InputError
 
 CODE = "\0group"
 """A column of group numbers, which goes through sorting and merging with the rows."""
-UNCUT = {"keep": None, "first_variables": None, "covariate_files": None}
+ALL_COLUMNS = {"keep": None, "first_variables": None, "covariate_files": None}
 MOST_GROUPS, FEWEST_GROUP_ROWS = 64, 20
 
 
@@ -77,7 +77,7 @@ def _column(table: pd.DataFrame, name: str) -> pd.Series:
 
 
 def _without(table: pd.DataFrame, name: str, config: Config) -> pd.DataFrame:
-    """Numbers would be read as a variable. Words stay, since they may be what tells the sequences apart."""
+    """Drop numeric labels, which would become a variable. Text labels stay: they may mark the sequences."""
     if name in table.index.names or name == config.subject or name in config.ignore:
         return table
     column = _column(table, name)
@@ -98,6 +98,7 @@ def _spread(by: Any, series: Series) -> pd.Series | None:
             )
         return labels
     subjects = series.subjects or tuple(map(str, range(len(lengths))))
+    # A Series may be indexed by subject. One with three or more labels per sequence is taken to be by row.
     named = (
         isinstance(by, pd.Series) and series.subjects and by.index.is_unique and len(by) < 3 * len(lengths)
     )
@@ -137,11 +138,10 @@ def _numbered(labels: pd.Series) -> tuple[np.ndarray, pd.Index]:
 
 def _as_read(tables: list[pd.DataFrame], groups: np.ndarray, series: Series, config: Config) -> np.ndarray:
     """The `groups` of the tables' rows, for the rows of the `series` that was read from them."""
-    parts = np.split(
-        groups + 0.5, np.cumsum([len(table) for table in tables])[:-1]
-    )  # no whole numbers, as IDs are
+    # The reader could take a column of whole numbers for IDs, so the codes get a half added.
+    parts = np.split(groups + 0.5, np.cumsum([len(table) for table in tables])[:-1])
     coded = [table.copy().assign(**{CODE: part}) for table, part in zip(tables, parts, strict=True)]
-    settings = config.model_copy(update=UNCUT)
+    settings = config.model_copy(update=ALL_COLUMNS)
     carried = read(coded, settings)
     if found := [name for name in carried.names if name.startswith(CODE)]:
         codes = carried.select(found)

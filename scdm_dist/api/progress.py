@@ -30,7 +30,7 @@ def say(text: str) -> None:
 
 @contextmanager
 def show_progress() -> Iterator[Listener]:
-    """A stage may be entered many times, so its time is told once, when all work is done."""
+    """A stage may be entered many times, so its time is printed once, when all work is done."""
     timings: dict[str, float] = {}
     with _bars() if sys.stderr.isatty() else nullcontext(Lines()) as display:
 
@@ -50,11 +50,11 @@ def show_progress() -> Iterator[Listener]:
 
 
 class Lines:
-    """Breaks a long silence with where the work stands."""
+    """Prints the current stage and its time left, at most once in `SECONDS_BETWEEN_LINES`."""
 
     def __init__(self) -> None:
         self._totals: dict[str, int] = {}
-        """Of the stages under way."""
+        """The number of pieces of each stage that is under way."""
         self._first: dict[str, tuple[float, int]] = {}
         self._said = time.monotonic()
 

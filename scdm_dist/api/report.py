@@ -7,8 +7,9 @@ from filelock import FileLock
 
 from scdm_dist.evaluation import checks
 from scdm_dist.report.explanations import sections_from_files
-from scdm_dist.report.page import REPORT, write_report
+from scdm_dist.report.page import write_report
 from scdm_dist.report.sections import FOLDER, Section, load_sections, save_section
+from scdm_dist.results.folder import REPORT
 from scdm_dist.results.run import Run
 from scdm_dist.tracking.copies import update_copies
 

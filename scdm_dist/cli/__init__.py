@@ -28,7 +28,9 @@ class Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        return import_module(f"{__name__}.{cmd_name.replace('-', '_')}").command
+        command = import_module(f"{__name__}.{cmd_name.replace('-', '_')}").command
+        command.short_help = command.help.partition(".")[0] + "."  # click would cut a long one off
+        return command
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -52,7 +54,7 @@ def scdm() -> None:
 
 
 def main() -> None:
-    # Python would search all that torch and pandas load for garbage: often on the way, and again at exit.
+    # torch and pandas load many objects. Collect garbage less often, and skip the collection at exit.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
     keep_freed_memory()

@@ -1,4 +1,4 @@
-"""What the commands for effects and differences share: their options, and where an answer goes."""
+"""What the commands that ask a run a question share: their options, and where an answer goes."""
 
 import os
 from collections.abc import Iterable
@@ -51,65 +51,70 @@ def deliver(
     section: "Section",
     out: Path | None,
     plot: Path | None,
-    **options: Any,
+    track: bool | str = True,
 ) -> None:
     """Print the answer, write its table and its picture, and add it to the run's report."""
-    from scdm_dist.api.report import publish
-    from scdm_dist.results.tables import write_table
+    from scdm_dist.cli.printing import table_text
 
     click.echo(section.conclusion)
     if section.table and section.table.total_rows:
-        columns = [[column.name, *column.cells[:ROWS_SHOWN]] for column in section.table.columns]
-        widths = [max(map(len, cells)) for cells in columns]
-        for row in zip(*columns, strict=True):
-            click.echo("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
-        if section.table.total_rows > ROWS_SHOWN:
-            click.echo(f"... and {section.table.total_rows - ROWS_SHOWN:,} more")
+        click.echo(table_text(section.table, ROWS_SHOWN))
     for note in section.notes:
         click.echo(note)
-    if out is None and run.path and os.access(run.path, os.W_OK):
-        out = run.path / f"{name}.parquet"
-    if out:
-        write_table(table, out)
-        click.echo(f"Table: {out}")
+    save_table(run, name, table, out)
     if plot:
         from scdm_dist.files import atomic_path
         from scdm_dist.report.drawing import draw
 
         with atomic_path(plot) as scratch:
             draw(section).savefig(scratch, format=plot.suffix[1:].lower(), dpi=150)
-    section = replace(section, data=section.data or run.data or "that of the fit")
-    if report := publish(run, section, **options):
+    add_to_report(run, replace(section, data=section.data or run.data or "that of the fit"), track)
+
+
+def save_table(run: "Run", name: str, table: "pd.DataFrame", out: Path | None = None) -> None:
+    """To `out`, or else into the run's folder unless that is read-only."""
+    from scdm_dist.results.tables import write_table
+
+    if out is None and run.path and os.access(run.path, os.W_OK):
+        out = run.path / f"{name}.parquet"
+    if out:
+        write_table(table, out)
+        click.echo(f"Table: {out}")
+
+
+def add_to_report(run: "Run", section: "Section", track: bool | str = True) -> None:
+    from scdm_dist.api.report import publish
+
+    if report := publish(run, section, track=track):
         click.echo(f"Report: {report}")
 
 
-def fit_options(command: Any) -> Any:
-    """Those of a command that fits a run first, unless it is given one."""
-    for option in (
-        common.quiet_option,
-        common.tracking_options,
-        common.placement_options,
-        click.option("--memory", metavar="SIZE", help="Working memory per process, such as 2GiB."),
-        common.settings_options,
-        click.option("--fdr", type=float, help="Expected share of false findings.  [default: 0.05]"),
-        click.option(
-            "--lag", type=int, help="The longest delay, in time steps.  [default: chosen from the data]"
-        ),
-        click.option(
-            "--run", "fitted", type=common.FOLDER, metavar="RUN", help="A run of DATA, to use in its place."
-        ),
-        click.option(
-            "--out", type=common.FOLDER, metavar="RUN", help="A new or empty folder for the run of DATA."
-        ),
-    ):
-        command = option(command)
-    return command
+# For a command that fits a run first, unless it is given one.
+fit_options = common.together(
+    click.option(
+        "--out", type=common.FOLDER, metavar="RUN", help="A new or empty folder for the run of DATA."
+    ),
+    click.option(
+        "--run",
+        "fitted",
+        type=common.FOLDER,
+        metavar="RUN",
+        help="A run of DATA, to use instead of a new fit.",
+    ),
+    common.lag_option,
+    click.option("--fdr", type=float, help="Expected share of false findings.  [default: 0.05]"),
+    common.settings_options,
+    common.memory_option,
+    common.placement_options,
+    common.tracking_options,
+    common.quiet_option,
+)
 
 
 def fit_keywords(options: dict[str, Any], given: Path | None) -> tuple[dict[str, Any], bool | str]:
     """From what `fit_options` parsed: the options of the verb, and where the run is tracked."""
     if bool(options["out"]) == bool(given):
-        raise InputError("Give either --out for a new run, or a run that exists.")
+        raise InputError("Give either --out for a new run, or --run for one that exists.")
     tracking = common.tracking_target(options.pop("track"), options.pop("tracking_uri"))
     keywords = common.parse_assignments(options.pop("assignments")) | {"progress": not options.pop("quiet")}
     if given:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from scdm_dist.cli import common
+from scdm_dist.cli import answers, common
 
 VARIABLES_SHOWN = 20
 
@@ -62,9 +62,9 @@ def command(
     tracking = common.tracking_target(track, tracking_uri)
 
     from scdm_dist.api.batch import Batch
-    from scdm_dist.api.report import publish
     from scdm_dist.api.windows import attribute_windows
     from scdm_dist.attribution.jobs.settings import AttributionSettings, checked_settings
+    from scdm_dist.cli.printing import table_text
     from scdm_dist.execution.events import Event, Noted
     from scdm_dist.report.explanations import attribution_section
     from scdm_dist.report.sections import data_name
@@ -76,10 +76,10 @@ def command(
     events: list[Event] = []
     batch = Batch(out, progress=not quiet, track=tracking, listeners=[events.append], **where)
     summary = attribute_windows(run, list(data), batch, settings, **options)
-    shown = summary[summary.any(axis="columns")].head(VARIABLES_SHOWN).reset_index()
-    click.echo(
-        shown.to_string(index=False, float_format="{:.3g}".format) if len(shown) else "Every effect is 0."
-    )
-    click.echo(f"Effects: {out}")
     notes = [event.text for event in events if isinstance(event, Noted)]
-    publish(run, attribution_section(out, data_name(data), summary, notes), track=tracking)
+    section = attribution_section(out, data_name(data), summary, notes)
+    click.echo(section.conclusion)
+    if section.table and section.table.total_rows:
+        click.echo(table_text(section.table, VARIABLES_SHOWN))
+    click.echo(f"Effects: {out}")
+    answers.add_to_report(run, section, tracking)

@@ -12,6 +12,7 @@ from scdm_dist.errors import InputError
 
 Decorator = Callable[[Any], Any]
 READOUTS = ("structural", "source_isolated", "risk_gap")
+"""As `config.training.Readout`, which is too slow to import for `--help`."""
 WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
@@ -36,15 +37,20 @@ def require_apart(out: Path, data: Iterable[str]) -> None:
         raise InputError(f"{out} is the data itself. Choose another --out.")
 
 
-def _together(*options: Decorator) -> Decorator:
+def together(*options: Decorator) -> Decorator:
     return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
 run_argument = click.argument("run_folder", metavar="RUN", type=LocalPath(path_type=Path))
 data_argument = click.argument("data", nargs=-1, required=True)
 quiet_option = click.option("--quiet", "-q", is_flag=True, help="Show no summary or progress.")
+lag_option = click.option(
+    "--lag", type=int, help="The longest delay, in time steps.  [default: chosen from the data]"
+)
+memory_option = click.option("--memory", metavar="SIZE", help="Working memory per process, such as 2GiB.")
+readout_option = click.option("--readout", type=click.Choice(READOUTS), help="[default: the run's]")
 device_option = click.option("--device", metavar="cpu|cuda", help="[default: a GPU if there is one]")
-placement_options = _together(
+placement_options = together(
     click.option(
         "--workers",
         type=click.IntRange(min=0),
@@ -53,7 +59,7 @@ placement_options = _together(
     click.option("--address", metavar="HOST:PORT", help="A Ray cluster to join."),
     device_option,
 )
-settings_options = _together(
+settings_options = together(
     click.option("--config", metavar="FILE", help="Settings as YAML, JSON or TOML."),
     click.option(
         "--set", "assignments", multiple=True, metavar="NAME=VALUE", help="One setting. See `scdm settings`."
@@ -62,7 +68,7 @@ settings_options = _together(
 tracking_uri_option = click.option(
     "--tracking-uri", metavar="URI", help="[default: MLFLOW_TRACKING_URI, else ./mlflow.db]"
 )
-tracking_options = _together(
+tracking_options = together(
     click.option("--track/--no-track", default=True, show_default=True, help="Log to MLflow."),
     tracking_uri_option,
     click.option(
@@ -94,11 +100,3 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
             raise InputError(f"Write the list for {name} as a,b or in JSON: {error}.") from error
         settings[name.strip().replace("-", "_")] = value
     return settings
-
-
-def edge_lines(edges: Any, most: int) -> str:
-    """The head of an edge table, for reading."""
-    if edges.empty:
-        return "No edges were selected."
-    table = edges.head(most).dropna(axis=1, how="all").to_string(index=False, float_format="{:.3g}".format)
-    return f"{table}\n... and {len(edges) - most:,} more" if len(edges) > most else table

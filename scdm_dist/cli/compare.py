@@ -9,7 +9,7 @@ import click
 from scdm_dist.cli import answers, common
 from scdm_dist.errors import InputError
 
-SUBJECTS = "subject_effects.parquet"
+SUBJECTS = "subject_effects"
 
 
 @click.command("compare")
@@ -17,7 +17,7 @@ SUBJECTS = "subject_effects.parquet"
 @click.option("--by", metavar="COLUMN", help="The column that holds each row's group.")
 @click.option("--labels", metavar="A,A,B,B", help="Each sequence's group, in order. A blank leaves one out.")
 @click.option(
-    "--subjects", is_flag=True, help=f"Also write each sequence's own coefficients to RUN/{SUBJECTS}."
+    "--subjects", is_flag=True, help=f"Also write each sequence's own coefficients to RUN/{SUBJECTS}.parquet."
 )
 @answers.fit_options
 @answers.table_option("differences", "--table")
@@ -43,13 +43,12 @@ def command(
     from scdm_dist.api.differences import compared
     from scdm_dist.report.differences import section
     from scdm_dist.report.sections import data_name
-    from scdm_dist.results.tables import write_table
 
     answers.check_outputs(table, plot, data)
     groups = by if labels is None else [label.strip() for label in labels.split(",")]
     run, differences, own = compared(list(data), groups, lag, fitted, keywords, 0.9 if subjects else None)
-    if own is not None and run.path:
-        write_table(own, run.path / SUBJECTS)
     answers.deliver(
         run, "differences", differences, section(differences, data_name(data)), table, plot, track=tracking
     )
+    if own is not None:
+        answers.save_table(run, SUBJECTS, own)

@@ -20,7 +20,9 @@ def command(
     tracking = common.tracking_target(track, tracking_uri)
 
     from scdm_dist.api.evaluate import evaluate
-    from scdm_dist.api.fit import REPORT, fit
+    from scdm_dist.api.fit import fit
+    from scdm_dist.cli.printing import edges_text
+    from scdm_dist.results.folder import REPORT
     from scdm_dist.simulators import simulate
 
     out = out or time.strftime("runs/demo-%Y%m%d-%H%M%S")
@@ -39,7 +41,7 @@ def command(
     edges = run.edges()
     edges["true"] = [bool(truth.loc[pair]) for pair in zip(edges["source"], edges["target"], strict=True)]
     scores = evaluate(run, truth)
-    click.echo(common.edge_lines(edges, EDGES_SHOWN))
+    click.echo(edges_text(edges, EDGES_SHOWN))
     found, existing = edges["true"].sum(), truth.to_numpy().sum()
     click.echo(f"\nFound {found} of {existing} true edges, and {len(edges) - found} false.")
     click.echo(", ".join(f"{name.upper()} {scores[name]:.3f}" for name in ("auroc", "auprc", "f1")))

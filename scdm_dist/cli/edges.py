@@ -13,7 +13,7 @@ from scdm_dist.cli import common
 @click.option("--top-k", type=int, metavar="N", help="The N strongest pairs.")
 @click.option("--threshold", type=float, help="Pairs that score at least this.")
 @click.option("--fdr", type=float, help="Expected share of false edges.  [default: the run's]")
-@click.option("--readout", type=click.Choice(common.READOUTS), help="[default: the run's]")
+@common.readout_option
 @click.option(
     "--out",
     type=common.FILE,

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,13 @@ from scdm_dist.errors import InputError
 
 
 @click.command("evaluate")
-@click.argument("runs", nargs=-1, required=True, metavar="RUN...", type=click.Path(path_type=Path))
+@click.argument("runs", nargs=-1, required=True, metavar="RUN...", type=common.LocalPath(path_type=Path))
 @click.option("--truth", metavar="FILE", help="The true graph: an edge table or a matrix [source, target].")
 @click.option("--hidden", multiple=True, metavar="NAME", help="A variable of --truth that was withheld.")
 @click.option("--top-k", type=click.IntRange(min=0), metavar="N", help="Judge the N strongest pairs.")
 @click.option("--threshold", type=float, help="Judge the pairs that score at least this.")
 @click.option("--validation", nargs=2, metavar="RUN TRUTH", help="Choose the threshold on another system.")
-@click.option("--readout", type=click.Choice(common.READOUTS), help="[default: the run's]")
+@common.readout_option
 @click.option("--data", multiple=True, metavar="FILE", help="Check forecasts of this data's later rows.")
 @click.option("--coordinates", metavar="FILE", help="For checks of distance.  [default: the run's]")
 @click.option(
@@ -30,7 +31,7 @@ from scdm_dist.errors import InputError
 @click.option(
     "--most-targets", default=256, show_default=True, metavar="N", help="Refit a sample of at most N targets."
 )
-@click.option("--memory", metavar="SIZE", help="Working memory per process, such as 2GiB.")
+@common.memory_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @common.placement_options
 @common.quiet_option
@@ -86,8 +87,9 @@ def _check(folder: Path, data: list[str], **options: Any) -> Any:
 
     run = load(folder)
     checks = check_graph(run, data, **options)
-    replace(checks, data=data_name(data)).save(folder)
-    publish(run)
+    if os.access(folder, os.W_OK):
+        replace(checks, data=data_name(data)).save(folder)
+        publish(run)
     return checks
 
 

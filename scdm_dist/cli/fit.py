@@ -12,13 +12,13 @@ EDGES_SHOWN = 10
 @click.command("fit")
 @common.data_argument
 @click.option("--out", required=True, metavar="RUN", help="A new or empty folder for the run.")
-@click.option("--lag", type=int, help="The longest delay, in time steps.  [default: chosen from the data]")
+@common.lag_option
 @click.option("--horizon", type=int, help="Also train for forecasts up to this many steps ahead.")
 @click.option("--preset", metavar="screened|paper", help="[default: screened]")
 @click.option("--seed", type=int, help="Fixes every random choice.  [default: 0]")
 @common.settings_options
 @click.option("--resume", is_flag=True, help="Finish the run that began in --out.")
-@click.option("--memory", metavar="SIZE", help="Working memory per process, such as 2GiB.")
+@common.memory_option
 @common.placement_options
 @common.tracking_options
 @common.quiet_option
@@ -43,11 +43,13 @@ def command(
     }
     settings = build_config(config, **common.parse_assignments(assignments) | named)
 
-    from scdm_dist.api.fit import REPORT, fit
+    from scdm_dist.api.fit import fit
+    from scdm_dist.cli.printing import edges_text
+    from scdm_dist.results.folder import REPORT
 
     run = fit(list(data), config=settings, report=True, track=tracking, progress=not quiet, **options)
     edges, out = run.edges(), options["out"].rstrip("/")
     click.echo(run.verdict)
-    click.echo(common.edge_lines(edges, EDGES_SHOWN))
+    click.echo(edges_text(edges, EDGES_SHOWN))
     click.echo(f"Edges: {len(edges):,} among {len(run.names):,} variables, in {out}/edges.parquet")
     click.echo(f"Report: {out}/{REPORT}")

@@ -22,7 +22,8 @@ def command(run_folder: Path, out: Path | None, attributions: Path | None, root_
 
     from scdm_dist.api.report import publish
     from scdm_dist.report.explanations import given_sections
-    from scdm_dist.report.page import REPORT, write_report
+    from scdm_dist.report.page import write_report
+    from scdm_dist.results.folder import REPORT
     from scdm_dist.results.storage import load
 
     run, sections = load(run_folder), given_sections(attributions, root_causes)

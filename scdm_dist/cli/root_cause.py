@@ -1,16 +1,12 @@
 """`scdm root-cause`"""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from scdm_dist.cli import common
-
-if TYPE_CHECKING:
-    import pandas as pd
+from scdm_dist.cli import answers, common
 
 
 @click.command("root-cause")
@@ -26,55 +22,39 @@ if TYPE_CHECKING:
 @click.option("--top", type=int, default=10, show_default=True, help="How many causes to list.")
 @click.option("--graph", metavar="FILE", help="Known edges, between variables or between services.")
 @click.option("--by", metavar="LEVEL", help="A level of the names, such as the service: one row for each.")
-@click.option(
-    "--out",
-    type=common.FILE,
-    help="A .csv, .tsv or .parquet file.  [default: RUN/root_causes.parquet]",
-)
+@answers.table_option("root_causes")
 def command(run_folder: Path, data: tuple[str, ...], out: Path | None, **question: Any) -> None:
     """Rank what started an incident in DATA."""
-    from scdm_dist.api.report import publish
+    from scdm_dist.cli.printing import frame_text
     from scdm_dist.report.incident import root_cause_section
     from scdm_dist.report.sections import data_name
     from scdm_dist.results.storage import load
-    from scdm_dist.results.tables import write_table
 
-    if out:
-        common.require_apart(out, (*data, question["graph"]) if question["graph"] else data)
+    answers.check_outputs(out, None, (*data, question["graph"]) if question["graph"] else data)
     run = load(run_folder)
     causes = run.root_causes(list(data), **question)
     click.echo(_heading(causes.attrs, question))
     if causes.attrs["incident"]:
-        click.echo(_table(causes))
+        click.echo(frame_text(causes, len(causes)))
     # Parquet keeps attrs as JSON, which has no dates.
     causes.attrs |= {"at": str(causes.attrs["at"]), "excursions": list(map(str, causes.attrs["excursions"]))}
-    if out or os.access(run_folder, os.W_OK):
-        write_table(causes, out or run_folder / "root_causes.parquet")
-    publish(run, root_cause_section(causes, data_name(data)))
+    answers.save_table(run, "root_causes", causes, out)
+    answers.add_to_report(run, root_cause_section(causes, data_name(data)))
 
 
-def _table(causes: "pd.DataFrame") -> str:
-    """Paths differ too much in length to be aligned, so they follow the other columns."""
-    rows = causes.drop(columns=["path", "note"]).to_string(
-        index=False, float_format="{:.3g}".format, na_rep="-"
-    )
-    ends = ["path", *(causes.path + (" (" + causes.note + ")").where(causes.note != "", ""))]
-    return "\n".join(f"{row}  {end}" for row, end in zip(rows.splitlines(), ends, strict=True))
-
-
-def _heading(chosen: Mapping[Any, Any], question: Mapping[str, Any]) -> str:
+def _heading(facts: Mapping[Any, Any], question: Mapping[str, Any]) -> str:
     """The answer, then which moment is explained, why that one, and which others could be."""
     from scdm_dist.data.wording import listing
 
-    target, at, clear = chosen["target"], chosen["at"], chosen["excursions"]
+    target, at, clear = facts["target"], facts["at"], facts["excursions"]
     asked = question["at"] is not None
     target += "" if question["target"] else " (which deviates most)"
     why = "its latest clear excursion" if clear else "a mild excursion (it has no clear one)"
     lines = [
-        chosen["answer"],
-        chosen["basis"],
+        facts["answer"],
+        facts["basis"],
         f"Explaining {target} at {at}{'' if asked else f', {why}'}.",
-        f"It is {chosen['deviation']:+.3g} from what was expected {chosen['window']} steps before.",
+        f"It is {facts['deviation']:+.3g} from what was expected {facts['window']} steps before.",
     ]
     if not asked and len(clear) > 1:
         lines.append(f"Earlier excursions, for --at: {listing(map(str, clear[-2::-1]))}.")

@@ -33,11 +33,11 @@ def build_config(base: ConfigSource = None, /, **settings: Any) -> Config:
         config = Config.model_validate(dict(base or {}) | settings)
     except ValidationError as error:
         raise InputError(_explain(error)) from None
-    idle = [
+    unused = [
         name for name, field in PaperSettings.model_fields.items() if getattr(config, name) != field.default
     ]
-    if idle and config.preset != "paper":
-        raise InputError(f"Only preset paper has {', '.join(idle)}. Leave it out, or set preset to paper.")
+    if unused and config.preset != "paper":
+        raise InputError(f"Only preset paper has {', '.join(unused)}. Leave it out, or set preset to paper.")
     return config
 
 

@@ -1,4 +1,4 @@
-"""Settings of the meta-training loop. `None` leaves the choice to the preset and the data."""
+"""Settings that both presets have. `None` leaves the choice to the preset and the data."""
 
 from typing import Annotated, Literal
 

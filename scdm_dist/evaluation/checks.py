@@ -27,7 +27,7 @@ class GraphChecks:
     """Quartiles of the distance spanned by `top_edges` and `random_pairs`. None without coordinates."""
     notes: list[str]
     verdict: str = ""
-    """Begins with "Strong", "Fair" or "Weak". Empty, as `by_target` is None, in checks saved by 0.2.0."""
+    """Begins with Strong, Fair or Weak. Checks saved by 0.2.0 have neither this nor `by_target`."""
     by_target: pd.DataFrame | None = None
     """`mae` and `rmse` by graph and target, in the target's own units."""
     data: str = ""
@@ -38,7 +38,7 @@ class GraphChecks:
         printed = [
             table.reset_index().to_string(index=False, float_format="{:.5g}".format) for table in tables
         ]
-        return "\n\n".join([*printed, "\n".join(self.notes), self.verdict]).strip("\n")
+        return "\n\n".join([self.verdict, *printed, "\n".join(self.notes)]).strip("\n")
 
     def save(self, folder: str | Path) -> Path:
         """Write `checks.json` into a run's folder, where the report finds it."""

@@ -6,9 +6,9 @@ import pandas as pd
 from scdm_dist.evaluation.forecasting import Errors
 
 CLEAR_T = 3.0
-"""Over ten stretches, chance passes it once in 130 checks."""
-MOST_TARGETS = 0.75
-"""Useless parents cost a little, so they help fewer than half of the targets."""
+"""The t statistic from which a gain is clear. With ten stretches, chance exceeds it once in 130 checks."""
+HELPED_SHARE = 0.75
+"""The share of targets that a strong graph helps. Useless parents would help fewer than half."""
 _SPOKEN = {
     "self_only": "own history alone",
     "random": "random parents",
@@ -49,8 +49,8 @@ def verdict(errors: dict[str, Errors], has_parents: np.ndarray) -> str:
     ratios = found.rmse[judged] / own.rmse[judged]
     helped, gain = int((ratios < 1).sum()), 1 - ratios.mean()
     facts = (
-        f"Parents lower the error of {helped:,} of the {len(ratios):,} targets that have any, "
-        f"which is {abs(gain):.1%} {'lower' if gain > 0 else 'higher'} on average."
+        f"Parents lower the error of {helped:,} of the {len(ratios):,} targets that have any. "
+        f"Their error is {abs(gain):.1%} {'lower' if gain > 0 else 'higher'} on average."
     )
     if _SPOKEN["self_only"] in behind:
         return f"Weak: on later rows, the graph forecasts no clearly better than own history alone. {facts}"
@@ -58,7 +58,7 @@ def verdict(errors: dict[str, Errors], has_parents: np.ndarray) -> str:
         return (
             f"Fair: on later rows, the graph helps, but not clearly more than {' or '.join(behind)}. {facts}"
         )
-    if helped < MOST_TARGETS * len(ratios):
+    if helped < HELPED_SHARE * len(ratios):
         return f"Fair: on later rows, the graph beats every control, but many targets gain nothing. {facts}"
     return f"Strong: on later rows, the graph forecasts clearly better than every control. {facts}"
 

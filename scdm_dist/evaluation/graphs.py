@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from scdm_dist.data.graphs import read_graph_file
+from scdm_dist.data.graphs import read_edges, read_graph_file
 from scdm_dist.data.wording import listing
 from scdm_dist.errors import InputError
 
@@ -45,7 +45,11 @@ class Pairs:
 
 
 def opened_graph(graph: Any) -> Any:
-    return read_graph_file(graph) if isinstance(graph, str | Path) else graph
+    """A file, a directed networkx graph or a list of pairs of names as a table. Anything else stays."""
+    if isinstance(graph, str | Path):
+        return read_graph_file(graph)
+    pairs = isinstance(graph, list | tuple) and all(map(_is_named_pair, graph)) and len(graph)
+    return read_edges(graph) if pairs or (hasattr(graph, "is_directed") and graph.is_directed()) else graph
 
 
 def read_scores(scores: Any, names: pd.Index | None) -> Pairs:
@@ -91,6 +95,10 @@ def matrix_names(graph: Any) -> pd.Index | None:
 
 def as_names(labels: Collection[Any]) -> pd.Index:
     return pd.Index([str(label) for label in labels], dtype=object)
+
+
+def _is_named_pair(row: Any) -> bool:
+    return isinstance(row, list | tuple) and len(row) == 2 and all(isinstance(end, str) for end in row)
 
 
 def _is_edge_table(graph: Any) -> bool:

@@ -24,7 +24,7 @@ CPU_TILE, GPU_TILE = 2**20, 2**26
 
 
 class Scratch:
-    """Memory for E and G that outlives a step, because mapping it afresh costs as much as filling it."""
+    """Memory for E and G that outlives a step, because allocating it again costs as much as filling it."""
 
     def __init__(self) -> None:
         self._held: dict[str, Tensor] = {}

@@ -1,4 +1,4 @@
-"""What a run of preset `paper` stores, and how work on it is handed out by target."""
+"""The trained network of preset `paper`: its stored arrays, and maps over its targets."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace

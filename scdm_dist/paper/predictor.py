@@ -17,7 +17,7 @@ from scdm_dist.training.predictor import Parameters
 
 @dataclass(frozen=True)
 class Problem:
-    """The data as the network meets it. `build` moves it to a worker's device."""
+    """The network's shape, the data and the permitted edges. `build` moves it to a worker's device."""
 
     network: Network
     values: Any

@@ -60,7 +60,7 @@ def _errors_by_source(tasks: Tasks, alone: bool) -> Tensor:
     budget = CPU_TILE if history.is_cpu else GPU_TILE
     span = min(sources, max(1, budget // (max(lag, rows // 8) * HIDDEN)))
     together = max(1, budget // (sources * max(lag, rows) * HIDDEN))
-    # The bias rides along as one more lag, which saves a pass over the pre-activations.
+    # The bias is appended as one more lag with input 1, which saves a pass over the pre-activations.
     history = torch.nn.functional.pad(history, (0, 1), value=1.0) if alone else -history
     errors = history.new_empty(count, sources)
     for start in range(0, sources, span):

@@ -1,4 +1,4 @@
-"""The order of the stages."""
+"""A fit of preset `paper`: split, train, describe and read out."""
 
 from dataclasses import replace
 from functools import partial
@@ -23,9 +23,9 @@ from scdm_dist.paper.recipe import LARGE, split_in_time, starting_point, trainin
 from scdm_dist.training.loop import meta_train
 
 PREDICTOR = "paper"
-# The kinks of ReLU and L1 turn float32's rounding into visibly different gates. Small systems can afford
-# float64. Larger ones fix the order of their sums instead, by shares that ignore the number of workers.
-# That loses little, since every share repeats the episode's first-layer products.
+# ReLU and L1 amplify float32's rounding into visibly different gates, so small systems train in float64.
+# Larger ones fix the order of their sums instead: a step is cut into shares of a fixed size, whatever the
+# number of workers. Smaller shares would gain little, as each repeats the episode's first-layer products.
 MOST_INPUTS_IN_FLOAT64, TASKS_PER_SHARE = 128, 128
 
 

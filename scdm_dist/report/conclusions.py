@@ -1,4 +1,4 @@
-"""What each picture of a fit comes to, in a sentence or two."""
+"""The sentences that open each part of a fit's report."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from scdm_dist.report.sections import number, spaced
 CLEAR_CUT = 2
 """The ratio of the last score above the cut to the first below it, from which the cut is clear."""
 CROWDED_LAG = 0.25
-"""The share of edges at the longest lag from which a longer one is worth a try."""
+"""The share of edges at the longest lag from which a longer one is worth a try, if the user chose it."""
 
 
 def conclusions(overview: Overview) -> dict[str, str]:
@@ -63,8 +63,8 @@ def _ranks(overview: Overview) -> str:
     last, first = scores[selected].min(), scores[~selected].max()
     if first > last:
         return (
-            f"The score alone does not make the cut: edges score from {number(last)}, "
-            f"and pairs that were left out up to {number(first)}."
+            f"Edges score {number(last)} or more. Pairs were left out with up to {number(first)}, "
+            "as the choice does not rest on the score alone."
         )
     return (
         f"The cut is {'clear' if last >= CLEAR_CUT * first else 'a close call'}: the weakest edge scores "
@@ -75,7 +75,7 @@ def _ranks(overview: Overview) -> str:
 def _lags(overview: Overview) -> str:
     shares, longest = overview.edges["lag"].value_counts(normalize=True), overview.run.lag
     said = f"{shares.iloc[0]:.0%} of the edges act{_when(overview, shares.index[0])}."
-    if shares.get(longest, 0) < CROWDED_LAG:
+    if overview.run.config.lag is None or shares.get(longest, 0) < CROWDED_LAG:
         return said
     return f"{said} {shares[longest]:.0%} are at the longest lag that was searched, so try a larger --lag."
 

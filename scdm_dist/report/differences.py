@@ -8,17 +8,16 @@ import pandas as pd
 from scdm_dist.data.wording import count, listing
 from scdm_dist.errors import InputError
 from scdm_dist.report.figures import MOST_POINTS, PALETTE, Bars, Chart, bar_chart, line_chart
-from scdm_dist.report.sections import Section, defined_table, number, span
+from scdm_dist.report.sections import DIRECTED, EDGE, Section, arrows, defined_table, number, times
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 PANELS = 6
-EDGE = {"source": "The cause", "target": "What it acts on"}
 TERM = {
     "lag": "The lag of the term that differs most, whose coefficient is shown",
     "term": "What that term reads of the source: its level, its change, a curve or a product",
-    "directed": "Whether the edge's direction is known",
+    **DIRECTED,
 }
 
 
@@ -35,13 +34,6 @@ def section(table: pd.DataFrame, data: str = "") -> Section:
     return (_changes if "span" in table.attrs else _groups)(table, data)
 
 
-def _arrows(table: pd.DataFrame) -> list[str]:
-    return [
-        f"{source} {'->' if known else '--'} {target}"
-        for source, target, known in table[[*EDGE, "directed"]].to_numpy()
-    ]
-
-
 def _notes(table: pd.DataFrame) -> list[str]:
     rate = f"At most {100 * table.attrs['fdr']:g}% of the rows are expected to be false."
     return [*[rate] * bool(len(table)), *table.attrs["notes"]]
@@ -55,10 +47,10 @@ def _groups(table: pd.DataFrame, data: str) -> Section:
     if len(table):
         first = listing((f"{number(table[group].iloc[0])} in {group}" for group in groups), len(PALETTE))
         conclusion = (
-            f"The groups differ in {count(len(table), 'edge')}. The clearest is {_arrows(table)[0]}: {first}."
+            f"The groups differ in {count(len(table), 'edge')}. The clearest is {arrows(table)[0]}: {first}."
         )
         figures.append(
-            bar_chart("Coefficients by group", table[groups[: len(PALETTE)]].set_axis(_arrows(table)))
+            bar_chart("Coefficients by group", table[groups[: len(PALETTE)]].set_axis(arrows(table)))
         )
     meanings = {
         **EDGE,
@@ -86,12 +78,13 @@ def _changes(table: pd.DataFrame, data: str) -> Section:
         axis = axis if axis.tz is None else axis.tz_convert(table.time.dt.tz)
         unit = next((each for each in ("D", "min") if axis[1] - axis[0] >= pd.Timedelta(1, each)), "ms")
         axis = axis.floor(unit, ambiguous=np.ones(len(axis), bool), nonexistent="shift_forward")
-        times = span(ends if ends.tz is None else ends.tz_convert(axis.tz))
+        period = times(ends if ends.tz is None else ends.tz_convert(axis.tz))
     else:
-        axis, times = pd.Index(np.linspace(float(first), float(last), MOST_POINTS)), f"{first} to {last}"
+        axis = pd.Index(np.linspace(float(first), float(last), MOST_POINTS))
+        period = f"times {first} to {last}"
     figures: list[Chart | Bars] = []
-    for arrow, steps in list(table.groupby(np.array(_arrows(table)), sort=False))[:PANELS]:
-        # The first point stands for all that came before.
+    for arrow, steps in list(table.groupby(np.array(arrows(table)), sort=False))[:PANELS]:
+        # The first point keeps the old value, so that a change at the very start shows.
         passed = pd.Index(steps.time).searchsorted(axis, "right") * (np.arange(len(axis)) > 0)
         line = pd.DataFrame(
             {"coefficient": np.append(steps.before.iloc[0], steps.after)[passed]}, axis.rename("time")
@@ -101,8 +94,8 @@ def _changes(table: pd.DataFrame, data: str) -> Section:
     if len(table):
         step = table.iloc[0]
         conclusion = (
-            f"Found {count(len(table), 'change')}. The first is at {span(pd.Index([step.time]))}, when "
-            f"{_arrows(table)[0]} went from {number(step.before)} to {number(step.after)}."
+            f"Found {count(len(table), 'change')}. The first is at {times(pd.Index([step.time]))}, when "
+            f"{arrows(table)[0]} went from {number(step.before)} to {number(step.after)}."
         )
     meanings = {
         "time": "When the change most likely came",
@@ -117,10 +110,10 @@ def _changes(table: pd.DataFrame, data: str) -> Section:
     }
     return Section(
         "changes",
-        f"Changes, {times}" + (f", in {data}" if data else ""),
+        f"Changes, {period}" + (f", in {data}" if data else ""),
         conclusion,
         data=data,
-        time=times,
+        time=period.removeprefix("times "),
         figures=figures,
         table=defined_table(table, meanings),
         notes=_notes(table),

@@ -9,12 +9,13 @@ import pandas as pd
 from scdm_dist.data.wording import count, listing
 from scdm_dist.errors import InputError
 from scdm_dist.report.figures import Bars, Chart, bar_chart, line_chart
-from scdm_dist.report.sections import Section, defined_table, number, span
+from scdm_dist.report.sections import DIRECTED, EDGE, Section, arrows, defined_table, number, span, times
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 PANELS = 4
+RESPONDER = "A variable that responds. Those that move most, for their spread, come first"
 
 
 def plot(table: pd.DataFrame) -> "Figure":
@@ -62,24 +63,41 @@ def _bars(title: str, table: pd.DataFrame, labels: pd.Series, column: str) -> li
 def _coefficients(table: pd.DataFrame) -> Section:
     sureness = (table.coefficient.abs() / (table.high - table.low)).fillna(0)
     table = table.iloc[np.argsort(-sureness.to_numpy(), kind="stable")]
-    edges = table.drop_duplicates(["source", "target"])
-    bent = table[table["shape"] != "straight"].drop_duplicates(["source", "target"])
-    labels = pd.Series([f"{row.source} -> {row.target}, lag {row.lag}" for row in table.itertuples()])
+    labels = pd.Series([f"{arrow}, lag {lag}" for arrow, lag in zip(arrows(table), table.lag, strict=True)])
     meanings = {
-        "source": "The cause",
-        "target": "What it acts on",
+        **EDGE,
         "lag": "How many steps later",
         "coefficient": "Units of the target per unit of the source, with its other causes held still",
         **_ends(table),
         "shape": "Where this is not straight, the coefficient is only the slope of the best line",
+        **({} if table.directed.all() else DIRECTED),
     }
     return Section(
         "coefficients",
         "Coefficients",
-        f"The graph has {count(len(edges), 'edge')}, and {len(bent):,} of them are not straight lines.",
+        _surest(table[table.source != table.target]),
         figures=_bars("The surest coefficients", table, labels, "coefficient"),
         table=defined_table(table, meanings),
         notes=table.attrs["notes"],
+    )
+
+
+def _surest(rows: pd.DataFrame) -> str:
+    """What the first coefficient says, and how many edges are curves or products."""
+    if rows.empty:
+        return "The graph has no edges."
+    first, edges = rows.iloc[0], rows.drop_duplicates(list(EDGE))
+    bent = len(rows[rows["shape"] != "straight"].drop_duplicates(list(EDGE)))
+    when = f"{count(first.lag, 'step')} later" if first.lag else "in the same step"
+    said = f"The graph has {count(len(edges), 'edge')}" + (
+        f", {bent:,} with a curve or a product." if bent else "."
+    )
+    if np.isnan(first.coefficient):
+        return said
+    return (
+        f"{said} The surest coefficient: one more unit of {first.source} "
+        f"{'moves' if first.directed else 'goes with a move of'} {first.target} "
+        f"by {_with_interval(first, 'coefficient')} {when}."
     )
 
 
@@ -112,7 +130,7 @@ def _effects(table: pd.DataFrame) -> Section:
             f"at step {first.step}."
         )
     meanings = {
-        "target": "A variable that responds. Those that move most, for their spread, come first",
+        "target": RESPONDER,
         "step": "When its response is largest",
         "effect": "That response, in its own units",
         **_ends(table),
@@ -122,6 +140,7 @@ def _effects(table: pd.DataFrame) -> Section:
         "effects",
         f"Effects of {source}" + (f", moved by {size:g}" if size != 1 else ""),
         conclusion,
+        time=f"0 to {count(horizon, 'step')} after the move",
         figures=[
             _banded(f"Response of {name}", table[table.target == name], "step", name)
             for name in peaks.target[:PANELS]
@@ -153,6 +172,7 @@ def _paths(table: pd.DataFrame) -> Section:
         f"Paths from {source} to {target}",
         conclusion,
         target=target,
+        time=f"0 to {count(horizon, 'step')} after the move",
         figures=_bars(f"Summed response of {target}", table, table.path, "effect"),
         table=defined_table(table, meanings),
         notes=table.attrs["notes"],
@@ -171,12 +191,12 @@ def _what_if(table: pd.DataFrame, data: str) -> Section:
         for name, steps in table.attrs[kind].items()
     )
     peaks = _peaks(table[~table.target.isin([*table.attrs["do"], *table.attrs["add"]])])
-    times = span(pd.Index(table.time.drop_duplicates()))
+    steps = pd.Index(table.time.drop_duplicates())
     conclusion = "No other variable moves."
     if len(peaks):
         first = peaks.iloc[0]
         conclusion = (
-            f"It moves {count(len(peaks), 'other variable')}. At {span(pd.Index([first.time]))}, "
+            f"It moves {count(len(peaks), 'other variable')}. At {times(pd.Index([first.time]))}, "
             f"{first.target} is {number(first['with'])} and not {number(first.without)}: "
             f"a difference of {_with_interval(first)}."
         )
@@ -189,7 +209,7 @@ def _what_if(table: pd.DataFrame, data: str) -> Section:
             )
         )
     meanings = {
-        "target": "A variable that responds. Those that move most, for their spread, come first",
+        "target": RESPONDER,
         "time": "When the difference is largest",
         "without": "Its recorded or expected value then",
         "with": "Its expected value with the intervention",
@@ -198,10 +218,10 @@ def _what_if(table: pd.DataFrame, data: str) -> Section:
     }
     return Section(
         "what-if",
-        f"What if {question}, {times}",
+        f"What if {question}, {times(steps)}",
         conclusion,
         data=data,
-        time=times,
+        time=span(steps),
         figures=figures,
         table=defined_table(peaks, meanings),
         notes=table.attrs["notes"],

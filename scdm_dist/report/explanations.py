@@ -75,7 +75,7 @@ def _credit_section(
 ) -> Section:
     target = listing(outputs, most=3)
     credited = sizes[sizes.any(axis="columns")]
-    conclusion = f"No variable moves the model's output for {target}."
+    conclusion = f"No variable in the window moves the model's output for {target}."
     own = credited[(credited.index != BEFORE) & (credited["total"] > 0)]
     if len(own):
         first, share = own.iloc[0], own["total"].iloc[0] / credited["total"].sum()
@@ -83,6 +83,11 @@ def _credit_section(
         conclusion = (
             f"{first.name} moves the model's output for {target} most: by {number(first['total'])} on "
             f"average, which is {share:.0%} of all credit, and mainly {route}."
+        )
+    if BEFORE in credited.index[:1]:
+        share = credited["total"].iloc[0] / credited["total"].sum()
+        conclusion += (
+            f" More, {share:.0%}, goes to what happened before the window. A longer window divides that up."
         )
     figure = bar_chart("Mean size of the effect", credited[["direct", "indirect"]].head(BARS))
     return Section(
@@ -128,8 +133,8 @@ def _distance_section(distance: pd.DataFrame) -> Section:
         "pairs": "The strongest edges, or pairs drawn at random",
         "count": "How many were measured",
         "lower_quartile": f"A quarter are shorter than this many{unit or ' units'}",
-        "median": "Half are",
-        "upper_quartile": "Three quarters are",
+        "median": f"Half are shorter than this many{unit or ' units'}",
+        "upper_quartile": f"Three quarters are shorter than this many{unit or ' units'}",
     }
     table = defined_table(spans.reset_index(), meanings)
     notes = ["Where influence travels through space, top edges should be shorter than random pairs."]

@@ -21,7 +21,7 @@ PALETTE = ("positive", "negative", "green", "unsigned", "pink", "ink")
 MOST_POINTS = 300
 MOST_BARS = 20
 TICKS = 7
-"""With six gaps, every second, third or sixth tick still spans the axis on a narrow screen."""
+"""A narrow screen shows every second, third or sixth tick. With seven, the last is always among them."""
 
 Numbers = list[float | None]
 """None is a gap."""

@@ -27,7 +27,7 @@ class Overview:
 
     @cached_property
     def edges(self) -> pd.DataFrame:
-        """The selected graph, without the columns that say nothing."""
+        """The selected graph, without the columns that this run has no values for."""
         edges = self._numbered(self.run.edges())
         facts = self.run.result.posterior.facts
         empty = [name for name in edges.columns[3:] if name.removesuffix("_time") not in facts]
@@ -86,7 +86,7 @@ class Overview:
 
     @cached_property
     def ranking(self) -> tuple[np.ndarray, np.ndarray]:
-        """The best scores, and which are edges. An edge turned round is no rival, and is left out."""
+        """The best scores, and which are edges. The reverse of a selected edge is left out."""
         edges, variables = self.edges, len(self.run.names)
         pairs = self.ranked["source"] * variables + self.ranked["target"]
         selected = np.isin(pairs, edges["source"] * variables + edges["target"])

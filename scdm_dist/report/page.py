@@ -17,23 +17,21 @@ from scdm_dist.report import explanations, forecasts
 from scdm_dist.report.conclusions import conclusions
 from scdm_dist.report.figures import COLOURS, bar_chart
 from scdm_dist.report.overview import MAP_EDGES, NEIGHBOURS, Overview
-from scdm_dist.report.sections import Section, load_sections, spaced
+from scdm_dist.report.sections import DIRECTED, EDGE, Section, load_sections, spaced
 from scdm_dist.results.run import Run
 
-REPORT = "report.html"
 MOST_EDGES = 200_000
 """More would make the file slow to open and to search."""
 MOST_OF_A_KIND = 20
 """A command that runs every few minutes would otherwise grow the page without end."""
 EDGE_COLUMNS = {
-    "source": "The cause",
-    "target": "What it acts on",
-    "directed": "Whether the data shows which way the link runs. If not, source and target may be swapped",
+    **EDGE,
+    **DIRECTED,
     "score": "The weight of evidence for the edge. It ranks edges, and is not their size",
     "probability": "That the edge is not chance and, if directed, runs this way, under the model",
     "lag": "The delay of its strongest part, in time steps. 0 is within the same step",
     "lag_time": "That delay as a duration",
-    "sign": "Whether more of the source raises the target (+1), lowers it (-1), or has no single sign (0)",
+    "sign": "Whether more of the source raises the target (+1), lowers it (-1), or that varies (0)",
     "effect": "How far the source moves the target, in standard deviations of the target",
     "stability": "The share of the stretches of the record that support the edge",
 }
@@ -94,7 +92,7 @@ def _write(template: str, path: str | Path, sections: Sequence[Section], **value
 
 
 def _numbers(overview: Overview) -> dict[str, Any]:
-    """All that the page's scripts draw from."""
+    """The data for the page's scripts."""
     edges, places = overview.edges.head(MOST_EDGES), overview.places
     shades, group = overview.matrix()
     if "lag_time" in edges:

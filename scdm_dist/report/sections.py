@@ -19,6 +19,10 @@ from scdm_dist.report.figures import Bars, Chart, short_labels
 
 FOLDER, FORMAT = "sections", 1
 MOST_ROWS = 30
+EDGE = {"source": "The cause", "target": "What it acts on"}
+DIRECTED = {
+    "directed": "Whether the data shows which way the link runs. If not, source and target may be swapped"
+}
 
 
 @dataclass(frozen=True)
@@ -51,11 +55,11 @@ class Section:
     notes: list[str] = field(default_factory=list)
 
 
-def defined_table(frame: pd.DataFrame, meanings: Mapping[str, str]) -> Table:
+def defined_table(frame: pd.DataFrame, meanings: Mapping[str, str], rows: int = MOST_ROWS) -> Table:
     """The first rows of the columns that `meanings` defines, in its order. Blank columns are left out."""
     columns = []
     for name, meaning in meanings.items():
-        values = frame[name].head(MOST_ROWS)
+        values = frame[name].head(rows)
         dated = values.dtype.kind == "M" and values.notna().all()
         cells = short_labels(pd.DatetimeIndex(values)) if dated else list(map(number, values))
         if any(cells):
@@ -64,7 +68,7 @@ def defined_table(frame: pd.DataFrame, meanings: Mapping[str, str]) -> Table:
 
 
 def number(value: Any) -> str:
-    """A value as the report prints it: three digits, and nothing for a missing one."""
+    """A value as the report prints it. A float has three digits, and a missing value is blank."""
     if pd.isna(value) is True:
         return ""
     if isinstance(value, bool | np.bool_):
@@ -73,7 +77,7 @@ def number(value: Any) -> str:
         return duration(value)
     if isinstance(value, float | np.floating):
         return f"{value:,.0f}" if 999.5 <= np.abs(value) < 1e15 else f"{value + 0.0:.3g}"
-    return f"{value:,}" if isinstance(value, int | np.integer) and abs(int(value)) > 9999 else str(value)
+    return str(value)
 
 
 def spaced(name: str) -> str:
@@ -91,6 +95,22 @@ def span(index: pd.Index) -> str:
         return ""
     ends = dict.fromkeys(short_labels(index[[0, -1]]))
     return " to ".join(ends)
+
+
+def times(index: pd.Index) -> str:
+    """`span`, in words where the labels are numbers: row 2016 would otherwise read as a year."""
+    words = span(index)
+    if not words or not pd.api.types.is_numeric_dtype(index):
+        return words
+    return f"time{'s' if index[0] != index[-1] else ''} {words}"
+
+
+def arrows(edges: pd.DataFrame) -> list[str]:
+    """Each edge as `source -> target`, or as `source -- target` if its direction is unknown."""
+    return [
+        f"{source} {'->' if known else '--'} {target}"
+        for source, target, known in edges[["source", "target", "directed"]].to_numpy()
+    ]
 
 
 def save_section(section: Section, folder: Path) -> None:

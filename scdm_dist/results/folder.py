@@ -15,7 +15,7 @@ from scdm_dist.files import atomic_path
 from scdm_dist.results.migrations import drop_outdated_checkpoints
 
 FORMAT = 3
-MANIFEST, CHECKPOINTS, LOCK = "run.json", "checkpoints", ".lock"
+MANIFEST, REPORT, CHECKPOINTS, LOCK = "run.json", "report.html", "checkpoints", ".lock"
 STARTED = f"{CHECKPOINTS}/fit.json"
 
 
@@ -104,9 +104,8 @@ def fitting(folder: Path, settings: dict[str, Any], digests: dict[str, str], res
 def _require_same(
     folder: Path, record: dict[str, Any], settings: dict[str, Any], digests: dict[str, str]
 ) -> None:
-    before = (
-        Config.model_construct().model_dump(mode="json") | record["settings"]
-    )  # a newer setting was at its default
+    # A setting that the record lacks was added later, and so was at its default.
+    before = Config.model_construct().model_dump(mode="json") | record["settings"]
     changes = [
         f"{name} was {before.get(name)!r:.60}" for name in settings if settings[name] != before.get(name)
     ]
@@ -124,6 +123,6 @@ def _require_same(
 
 
 def _empty(folder: Path) -> None:
-    """Of a refused fit, remove the checkpoints and the note of its tracking run."""
+    """Remove what a fit wrote before its input was refused."""
     shutil.rmtree(folder / CHECKPOINTS)
     (folder / "mlflow_run_id").unlink(missing_ok=True)

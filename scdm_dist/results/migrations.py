@@ -12,8 +12,8 @@ from scdm_dist.model import terms as codes
 from scdm_dist.model.result import FitResult
 
 SHAPES, FOLDS, CHANNELS = 4, 3, 8
-"""Of the model in formats 1 and 2."""
-KEPT = [
+"""The basis functions, folds and gates per term of the model in formats 1 and 2."""
+UNCHANGED = [
     "ranked",
     "knots",
     "levels",
@@ -30,7 +30,7 @@ def upgrade(result: FitResult, config: Config, stored_format: int) -> None:
     """In place. Only preset `screened` has changed what it stores."""
     if stored_format > 2 or config.preset != "screened":
         return
-    if stored_format == 1:  # its curves were always of the level, and no reset was allowed for
+    if stored_format == 1:  # its curves read the level and never the change, and it had no counters
         zeros = np.zeros(len(result.model["unit_root"]), np.float32)
         result.model |= {"change_centre": zeros, "change_scale": zeros.copy(), "change_floor": zeros - np.inf}
     result.model = _equations(result.model) | {"noise": np.nan_to_num(result.target_facts["noise"])}
@@ -79,7 +79,7 @@ def _equations(old: Arrays) -> Arrays:
         weights[helped] = old["correction_weight"][helped]
     # The last raw function was the change for a series with a unit root, and else a bump.
     one, value, square, step, last = np.moveaxis(old["mixing"][:, 1:], 2, 0)
-    return {name: old[name] for name in KEPT} | {
+    return {name: old[name] for name in UNCHANGED} | {
         "mixing": np.stack((one, value, last * walks, square, step, last * ~walks), 2),
         "window": np.array(window),
         "targets": np.nonzero(kept)[0],

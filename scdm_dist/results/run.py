@@ -1,27 +1,22 @@
-"""The result of a fit."""
+"""The result of a fit. Each method hands its question to the module that answers it."""
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
 from scdm_dist.config import Config
-from scdm_dist.config.training import Readout
-from scdm_dist.data.limits import check_memory
 from scdm_dist.data.preparation import Preparation
 from scdm_dist.errors import InputError
-from scdm_dist.model.posterior import by_false_discovery_rate
 from scdm_dist.model.result import FitResult
 from scdm_dist.presets import load_preset
-from scdm_dist.results import notebook, selection
+from scdm_dist.results import notebook
+from scdm_dist.results.pairs import scored_pairs
 from scdm_dist.results.verdict import verdict
 
 if TYPE_CHECKING:
@@ -30,12 +25,10 @@ if TYPE_CHECKING:
     from scdm_dist.model.forecaster import Forecaster
     from scdm_dist.queries.interventions.mechanisms import Mechanisms
 
-EDGE_FACTS = {"probability": float, "lag": int, "sign": int, "effect": float, "stability": float}
-
 
 @dataclass(repr=False, eq=False)
 class Run:
-    """A fitted graph and model. `readout` is `structural`, `source_isolated` or `risk_gap`."""
+    """A fitted graph and model."""
 
     config: Config
     """The settings of the fit."""
@@ -88,25 +81,11 @@ class Run:
 
     def scores(self, readout: str | None = None) -> pd.DataFrame:
         """[source, target], larger is stronger. The diagonal is 0, and pairs never scored rank last."""
-        scores, variables = self._scores(readout), len(self.names)
-        check_memory(4 * variables**2, "A dense matrix of scores", "Use ranked() or edges() instead.")
-        scored = self._scored(scores)
-        lowest = scores.min(where=scored, initial=1)
-        dense = np.full(
-            (variables, variables), 0 if lowest > 0 else np.nextafter(lowest, -np.inf), np.float32
-        )
-        if self.result.posterior.sources is None:
-            np.copyto(dense, scores.T, where=scored.T)
-        else:
-            dense[self.result.posterior.sources[scored], np.nonzero(scored)[0]] = scores[scored]
-        np.fill_diagonal(dense, 0)
-        sources, targets = (pd.Index(self.names, name=name) for name in ("source", "target"))
-        return pd.DataFrame(dense, sources, targets, copy=False)
+        return scored_pairs(self, readout).matrix()
 
     def ranked(self, readout: str | None = None, top_k: int | None = None) -> pd.DataFrame:
         """Every scored pair, or the `top_k` strongest, with the columns of `edges`."""
-        scores = self._scores(readout)
-        return self._table(scores, self._scored(scores), top_k)
+        return scored_pairs(self, readout).ranked(top_k)
 
     def edges(
         self,
@@ -115,35 +94,13 @@ class Run:
         fdr: float | None = None,
         readout: str | None = None,
     ) -> pd.DataFrame:
-        """The selected graph, strongest edge first. Only a positive score can make an edge.
-
-        `lag` is 0 for an edge within the step. A link of unknown direction is one row with `directed` False.
+        """The selected graph, strongest edge first.
 
         By default, the most edges that keep the expected share of false ones within `config.fdr`.
-        Preset `paper` has no probabilities: it takes the scores that stand far above all the others.
         `top_k`, `threshold` (least score) and `fdr` replace that rule, and all that are given apply.
+        Only a positive score makes an edge. `readout` is `structural`, `source_isolated` or `risk_gap`.
         """
-        if fdr is not None and not 0 < fdr < 1:
-            raise InputError(f"fdr is a share between 0 and 1, not {fdr}.")
-        if threshold is not None and math.isnan(threshold):
-            raise InputError("threshold must be a number, not NaN.")
-        scores, facts = self._scores(readout), self.result.posterior.facts
-        chosen = self._scored(scores) & (scores > 0) & ~facts.get("mirror", np.False_)
-        if top_k is None and threshold is None and fdr is None:
-            chosen &= (
-                facts["selected"] if "selected" in facts else scores > selection.outlier_threshold(scores)
-            )
-        if threshold is not None:
-            chosen &= scores >= threshold
-        if fdr is not None:
-            if "linked" not in facts:
-                raise InputError(
-                    f"Preset {self.config.preset} has no edge probabilities. Use top_k or threshold."
-                )
-            kept = by_false_discovery_rate(np.where(chosen, facts["linked"], 0).ravel(), fdr)
-            chosen = np.zeros_like(chosen)
-            chosen.flat[kept] = True
-        return self._table(scores, chosen, top_k)
+        return scored_pairs(self, readout).edges(top_k, threshold, fdr)
 
     def gains(self) -> pd.DataFrame:
         """By target, on held-out rows: `gain`, the share of own-history error that the model removes,
@@ -292,51 +249,6 @@ class Run:
         from scdm_dist.queries.interventions.mechanisms import Mechanisms
 
         return Mechanisms(self.preparation, self.result)
-
-    def _scores(self, readout: str | None) -> np.ndarray:
-        name = readout or self.result.readout
-        if name not in get_args(Readout):
-            raise InputError(f"There is no readout {name!r}. Choose from {', '.join(get_args(Readout))}.")
-        if name not in self.result.posterior.scores:
-            from scdm_dist.execution.devices import choose_device
-            from scdm_dist.execution.pool import LocalPool
-            from scdm_dist.execution.workspace import Workspace
-
-            take = load_preset(self.config.preset).readout
-            assert take is not None
-            self.result.posterior.scores[name] = take(
-                self.result, name, Workspace(LocalPool(choose_device(None)))
-            )
-        return self.result.posterior.scores[name]
-
-    def _scored(self, scores: np.ndarray) -> np.ndarray:
-        scored = np.isfinite(scores)
-        return (
-            scored if self.result.posterior.sources is None else scored & (self.result.posterior.sources >= 0)
-        )
-
-    def _table(self, scores: np.ndarray, chosen: np.ndarray, top_k: int | None) -> pd.DataFrame:
-        if top_k is not None and not (isinstance(top_k, Integral) and top_k >= 0):
-            raise InputError(f"top_k is a number of edges, not {top_k!r}.")
-        pairs = selection.strongest_first(scores.ravel(), chosen.ravel(), top_k)
-        targets, slots = np.divmod(pairs, scores.shape[1])
-        sources = (
-            slots if self.result.posterior.sources is None else self.result.posterior.sources[targets, slots]
-        )
-        names, facts = pd.Index(self.names), self.result.posterior.facts
-        table = pd.DataFrame(
-            {
-                "source": names[sources],
-                "target": names[targets],
-                "score": scores[targets, slots].astype(float),
-            }
-        )
-        for name, kind in EDGE_FACTS.items():
-            table[name] = facts[name][targets, slots].astype(kind) if name in facts else np.nan
-        table["directed"] = facts["directed"][targets, slots] if "directed" in facts else True
-        if self.preparation.step is not None:
-            table["lag_time"] = self.preparation.clock.lengths(table["lag"])
-        return table
 
     def _latent_names(self) -> pd.Index:
         if not self.result.latents:

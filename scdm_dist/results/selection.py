@@ -1,16 +1,30 @@
 """Which pairs become edges. Pairs are positions in a flattened [target, slot] array."""
 
+import math
+from numbers import Integral
+
 import numpy as np
+
+from scdm_dist.errors import InputError
 
 SPREADS_ABOVE_MEDIAN = 5
 MAD_TO_DEVIATION = 1.4826
 
 
-def outlier_threshold(scores: np.ndarray) -> float:
-    """For scores without probabilities. An edge is far above the bulk, and in the upper of two classes.
+def check_rule(top_k: int | None, threshold: float | None = None, fdr: float | None = None) -> None:
+    if top_k is not None and not (isinstance(top_k, Integral) and top_k >= 0):
+        raise InputError(f"top_k is a number of edges, not {top_k!r}.")
+    if threshold is not None and math.isnan(threshold):
+        raise InputError("threshold must be a number, not NaN.")
+    if fdr is not None and not 0 < fdr < 1:
+        raise InputError(f"fdr is a share between 0 and 1, not {fdr}.")
 
-    The first test gives an empty graph when nothing stands out. The second matters once a penalty has
-    pressed the bulk to zero, so that any weak score is far above it.
+
+def outlier_threshold(scores: np.ndarray) -> float:
+    """For scores without probabilities: the larger of median + 5 robust deviations and Otsu's threshold.
+
+    The first gives an empty graph when nothing stands out. The second is needed once a penalty has
+    shrunk most scores to zero, as the robust deviation is then near zero too.
     """
     scores = scores[np.isfinite(scores)]
     if not len(scores) or scores.min() == scores.max():

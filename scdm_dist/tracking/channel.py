@@ -1,4 +1,4 @@
-"""The fit's end of the pipe to the process that talks to MLflow (see `scribe`)."""
+"""The fit's end of the pipe to the process that talks to MLflow (see `writer`)."""
 
 import json
 import subprocess
@@ -16,7 +16,7 @@ STARTUP_SECONDS = 120.0
 
 
 class Channel:
-    """Sends without ever blocking, and waits no longer than the scribe said that it would need."""
+    """Sends without ever blocking, and waits no longer than the writer said that it would need."""
 
     def __init__(self) -> None:
         self.run_id: str | None = None
@@ -25,13 +25,13 @@ class Channel:
         self._over = False
         self._news = threading.Condition()
         self._outbox: SimpleQueue[str | None] = SimpleQueue()
-        self._scribe = subprocess.Popen(
-            [sys.executable, "-P", "-m", "scdm_dist.tracking.scribe"],
+        self._writer = subprocess.Popen(
+            [sys.executable, "-P", "-m", "scdm_dist.tracking.writer"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             text=True,
-            # MLflow's own retries block for minutes. The scribe retries instead.
+            # MLflow's own retries block for minutes. The writer retries instead.
             env={"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", **quiet_environment(), "OMP_NUM_THREADS": "1"},
             start_new_session=True,  # so that it outlives Ctrl-C and can record it
         )
@@ -62,23 +62,23 @@ class Channel:
 
     def abandon(self) -> None:
         self._outbox.put(None)
-        self._scribe.kill()
-        self._scribe.wait()
+        self._writer.kill()
+        self._writer.wait()
 
     def _await_news(self) -> bool:
         return self._news.wait(self._deadline - time.monotonic())
 
     def _write(self) -> None:
-        assert self._scribe.stdin
-        with suppress(BrokenPipeError), self._scribe.stdin as pipe:
+        assert self._writer.stdin
+        with suppress(BrokenPipeError), self._writer.stdin as pipe:
             for line in iter(self._outbox.get, None):
                 pipe.write(line)
                 pipe.flush()
 
     def _read(self) -> None:
-        assert self._scribe.stdout
+        assert self._writer.stdout
         done = False
-        with self._scribe.stdout as pipe:
+        with self._writer.stdout as pipe:
             for state in map(json.loads, pipe):
                 with self._news:
                     self.run_id, self.problem, done = state["run_id"], state["problem"], state["done"]

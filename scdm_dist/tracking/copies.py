@@ -12,8 +12,8 @@ from pathlib import Path
 from scdm_dist.credentials import without_credentials
 from scdm_dist.files import atomic_path
 from scdm_dist.tracking.address import database_file, quiet_environment, store_name, tracking_uri
-from scdm_dist.tracking.scribe import REQUEST_SECONDS
 from scdm_dist.tracking.tracker import RUN_ID_FILE, STORE_FILE, TrackingWarning
+from scdm_dist.tracking.writer import REQUEST_SECONDS
 
 UPLOAD_SECONDS = 120
 
@@ -31,7 +31,7 @@ def update_copies(folder: Path, files: Sequence[Path], track: bool | str = True)
     store = noted.read_text("utf-8").strip() if noted.exists() else store_name(chosen)
     try:
         if database := database_file(store):
-            moved = database_file(chosen) or database
+            moved = database_file(chosen) or database  # the database may have been moved since the fit
             location = _artifact_location(database, run_id) or _artifact_location(moved, run_id)
             if location is None:
                 return None

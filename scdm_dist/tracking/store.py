@@ -1,4 +1,4 @@
-"""Opening an MLflow store. A new SQLite store appears whole and at once."""
+"""Opening an MLflow store. A new SQLite store is built in memory, then linked into place."""
 
 import os
 import sqlite3
@@ -31,7 +31,7 @@ def warm_up(uri: str) -> None:
 
 @cache
 def _empty_store() -> sqlite3.Connection:
-    """Made in memory. On disk each of MLflow's many migrations waits for the disk, and two fits collide."""
+    """On disk, each of MLflow's migrations would wait for a write, and two fits could run them at once."""
     address = "file:scdm-empty-store?mode=memory&cache=shared"
     store = sqlite3.connect(address, uri=True)
     MlflowClient(f"{SQLITE}{address}&uri=true").search_experiments()

@@ -14,7 +14,7 @@ from scdm_dist.execution.events import Event, Measured, Recovered, StageFinished
 from scdm_dist.tracking.address import store_name, tracking_uri
 from scdm_dist.tracking.channel import Channel
 from scdm_dist.tracking.machine import peak_memory
-from scdm_dist.tracking.scribe import BATCH
+from scdm_dist.tracking.writer import BATCH
 
 if TYPE_CHECKING:
     from scdm_dist.results.run import Run
@@ -24,6 +24,7 @@ LONGEST_PARAM = 6000
 CURVES = ("train_loss", "validation_loss")
 
 _waiting: list[Channel] = []
+"""Channels that `head_start` opened and no `track` has taken yet."""
 
 
 class TrackingWarning(UserWarning):
@@ -87,7 +88,7 @@ class Tracker:
     def log_run(self, run: "Run") -> None:
         """Log all that a fit has left: settings, data digest, curves, timings, files and the model."""
         from scdm_dist.results import storage  # here, to keep this module quick to import
-        from scdm_dist.results.folder import MANIFEST
+        from scdm_dist.results.folder import MANIFEST, REPORT
 
         self.run_folder = folder = run.path
         if folder is None:
@@ -101,7 +102,7 @@ class Tracker:
         self._totals |= _quality(run) | {"variables": len(run.names)}
         self._peaks = run.peak_memory
         self._channel.send("text", text="".join(f"{name}\n" for name in run.names), file="variables.txt")
-        for name in (storage.EDGES, storage.SUMMARY, "report.html", "checks.json"):
+        for name in (storage.EDGES, storage.SUMMARY, REPORT, "checks.json"):
             if (folder / name).exists():
                 self.log_artifact(folder / name)
         whole_run = [folder / MANIFEST, folder / storage.FINDINGS, *folder.glob("preparation.*")]
@@ -137,7 +138,7 @@ def _now() -> int:
 
 @contextmanager
 def head_start(uri: str | None) -> Iterator[None]:
-    """Load MLflow beside the block's own imports, for the first `track` in it. This alone stores nothing."""
+    """Start loading MLflow in the background, for the first `track` in the block. It stores nothing."""
     channel = Channel()
     channel.send("prepare", uri=tracking_uri(uri))
     _waiting.append(channel)
@@ -165,8 +166,8 @@ def track(
     uri = tracking_uri(uri)
     with ExitStack() as cleanup:
         channel = _waiting.pop() if _waiting else Channel()
-        note = run_id_file and run_id_file.absolute()
-        channel.send("open", uri=uri, name=without_credentials(name), run_id_file=note, parent=parent)
+        id_file = run_id_file and run_id_file.absolute()
+        channel.send("open", uri=uri, name=without_credentials(name), run_id_file=id_file, parent=parent)
         tracker = Tracker(channel, cleanup)
         status = "FAILED"
         try:

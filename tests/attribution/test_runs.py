@@ -119,7 +119,7 @@ def command(run, history):
 def test_command_explains_the_runs_forecast(command, run, history):
     result = command("attribute run data.csv --target x1 --last 3 --steps 20 --no-track")
     assert result.exit_code == 0, result.output
-    assert {line.split()[0] for line in result.stdout.splitlines()[1:3]} == {"x0", "x1"}
+    assert {line.split()[0] for line in result.stdout.splitlines()[2:4]} == {"x0", "x1"}
     credited = pd.read_parquet("run/attributions.parquet").groupby("input")["total"].sum()
     forecast = run.forecast(history[:81])["x1"].loc[78:]
     assert credited.index.tolist() == [77, 78, 79]

@@ -1,5 +1,6 @@
 """The commands for effects and differences, their files, their pictures and their part of the report."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -61,6 +62,26 @@ def test_each_answer_is_printed_stored_and_added_to_the_report():
         assert title in page
     assert SOURCE not in page
     pd.testing.assert_frame_equal(pd.read_parquet("run/effects.parquet"), sd.load("run").effects(SOURCE))
+
+
+def test_coefficients_show_a_link_of_unknown_direction_and_count_no_own_past_as_an_edge():
+    table = sd.load("run").coefficients(own=True)
+    assert effects.section(table).conclusion.startswith("The graph has 1 edge")
+    section = effects.section(table.assign(directed=table.source == table.target))
+    assert f"{SOURCE} -- b, lag 1" in section.figures[0].labels
+    assert section.table.columns[-1].name == "directed" and "goes with" in section.conclusion
+
+
+def test_row_numbers_do_not_read_as_years():
+    data = pd.read_csv("data.csv")[[SOURCE, "b"]]
+    section = effects.section(sd.load("run").what_if(data, {SOURCE: 2}, horizon=3))
+    assert section.title.endswith("times 800 to 802") and "At time 80" in section.conclusion
+
+
+def test_checks_of_a_read_only_run_are_printed_and_not_stored(monkeypatch):
+    monkeypatch.setattr("os.access", lambda path, mode: mode != os.W_OK)  # root could write anyway
+    result = call("evaluate", "run", "--data", "data.csv", "--no-refit")
+    assert result.stdout.startswith(("Strong", "Fair", "Weak")) and not Path("run/checks.json").exists()
 
 
 def test_compare_fits_a_run_and_writes_its_files():

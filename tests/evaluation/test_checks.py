@@ -74,7 +74,7 @@ def test_units_change_neither_the_errors_nor_the_verdict():
     scaled = series * np.array([1e6, *[1] * 7])
     other = sd.check_graph(sd.fit(scaled, lag=3, progress=False), scaled, refit=False)
     pd.testing.assert_frame_equal(checks.forecast, other.forecast, rtol=1e-4)
-    assert checks.verdict.startswith("Strong") and str(other).endswith(checks.verdict)
+    assert checks.verdict.startswith("Strong") and str(other).startswith(checks.verdict)
     ratios = other.by_target.loc["random", "mae"] / checks.by_target.loc["random", "mae"]
     assert ratios.tolist() == pytest.approx([1e6, *[1] * 7], rel=1e-3)
 

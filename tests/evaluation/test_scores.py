@@ -1,5 +1,6 @@
 import math
 
+import networkx
 import numpy as np
 import pandas as pd
 import pytest
@@ -78,6 +79,12 @@ def test_a_sparse_table_ranks_unlisted_pairs_last():
 def test_a_plain_graph_is_its_own_selection():
     result = sd.evaluate(EDGES[:1], TRUTH)
     assert (result.selected, result.precision, result.recall) == (1, 1, 0.5)
+
+
+def test_the_truth_may_be_pairs_or_a_networkx_graph():
+    pairs = list(zip(EDGES["source"], EDGES["target"], strict=True))
+    for truth in (pairs, networkx.DiGraph(pairs)):
+        assert sd.evaluate(SCORES, truth) == sd.evaluate(SCORES, EDGES)
 
 
 def test_names_that_differ_are_listed():

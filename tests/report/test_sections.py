@@ -13,7 +13,11 @@ from hypothesis.extra.numpy import arrays
 
 import scdm_dist as sd
 from scdm_dist.api.report import publish
+from scdm_dist.attribution.effects import BEFORE
+from scdm_dist.report.conclusions import conclusions
+from scdm_dist.report.explanations import attribution_section
 from scdm_dist.report.figures import MOST_POINTS, bar_chart, line_chart
+from scdm_dist.report.overview import Overview
 from scdm_dist.report.page import write_page
 from scdm_dist.report.sections import Section, data_name, defined_table, load_sections, span
 from tests.report.runs import ODD_NAMES, chain
@@ -86,3 +90,17 @@ def test_a_long_line_is_short_and_keeps_its_extremes(values):
 
 def test_the_name_of_the_data_holds_no_password():
     assert data_name(["s3://key:secret@bucket/a.csv", Path("b.csv")]) == "s3://***@bucket/a.csv, b.csv"
+
+
+def test_a_larger_lag_is_advised_only_where_the_user_chose_it():
+    data = chain(["a", "b", "c"])
+    given = sd.fit(data, lag=1, progress=False)
+    chosen = replace(given, config=given.config.model_copy(update={"lag": None}))
+    assert ["larger --lag" in conclusions(Overview(run))["lags"] for run in (given, chosen)] == [True, False]
+
+
+def test_credit_that_mostly_lies_before_the_window_is_said_to():
+    table = pd.DataFrame({"input": [0], "output": ["y"]})
+    sizes = pd.DataFrame({"direct": [0, 1.0], "indirect": [3.0, 0], "total": [3.0, 1.0]}, [BEFORE, "x"])
+    said = attribution_section(table, sizes=sizes.rename_axis("variable")).conclusion
+    assert said.startswith("x moves") and "75%, goes to what happened before the window" in said

@@ -74,10 +74,10 @@ def test_a_killed_fit_is_marked_and_leaves_no_process(uri):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", script, uri], **pipes) as fit:
         fit.stdout.readline()
-        (scribe,) = psutil.Process(fit.pid).children()
+        (writer,) = psutil.Process(fit.pid).children()
         fit.send_signal(signal.SIGKILL)
-    while scribe.is_running() and scribe.status() != psutil.STATUS_ZOMBIE:
-        psutil.wait_procs([scribe], timeout=0.1)
+    while writer.is_running() and writer.status() != psutil.STATUS_ZOMBIE:
+        psutil.wait_procs([writer], timeout=0.1)
     assert runs_in(uri)[0].info.status == "KILLED"
 
 
@@ -183,5 +183,5 @@ def test_local_tracking_contacts_nothing_outside_tests_either(unmade):
     )
     assert runs_in(unmade)[0].info.status == "FINISHED"
     calls = Path("calls").read_text()
-    assert "scdm_dist.tracking.scribe" in calls
+    assert "scdm_dist.tracking.writer" in calls
     assert "AF_INET" not in calls

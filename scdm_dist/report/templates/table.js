@@ -10,7 +10,7 @@ function setUpTable() {
     const value = edges[column][edge];
     if (value === null) return "";
     if (column === "directed") return value ? "yes" : "unknown";
-    if (column === "sign") return value > 0 ? "raises" : value < 0 ? "lowers" : "none";
+    if (column === "sign") return value > 0 ? "raises" : value < 0 ? "lowers" : "varies";
     if (column === "lag_time") return delayOf(edge);
     if (column === "probability" || column === "stability") return value.toFixed(2);
     return brief(value);

@@ -21,20 +21,21 @@ from scdm_dist.tracking.address import database_file
 REQUEST_SECONDS = 10
 """Silence after which MLflow gives up on an HTTP request."""
 ACTION_SECONDS = 12.0
-"""The same for any store, enforced by the fit."""
+"""How long the fit waits for one request to a server or remote database."""
 RETRY_SECONDS = 3.0
-"""The same for a store that has already failed."""
+"""How long it waits once that store has failed."""
 LOCAL_SECONDS = 120.0
-"""A file cannot be down, but its machine can be busy."""
+"""How long it waits for a SQLite file, which is slow only when the machine is busy."""
 SLOWEST_UPLOAD = 1e6
 """Bytes a second."""
 LAST_TRIES_SECONDS = 1.0
+"""How long a failing request is still retried after the fit has ended."""
 RETRY_PAUSE_SECONDS = 0.4
 GATHER_SECONDS = 1.0
 """How long metrics may wait for others to share a request with."""
 
 UPLOADS = ("artifacts", "text", "model")
-"""These go to the artifact store, which can fail or hang while the runs' own store is well."""
+"""These go to the artifact store, which can fail or hang while the tracking store works."""
 
 BATCH = 1000
 """Metrics that one request may hold."""
@@ -42,8 +43,8 @@ BATCH = 1000
 Request = tuple[str, dict[str, Any]]
 
 
-class Scribe:
-    """Carries out requests in order. While the fit goes on, it outwaits a store that is down."""
+class Writer:
+    """Carries out requests in order. While the fit goes on, it waits for a store that is down."""
 
     def __init__(self, requests: Iterable[str], reports: TextIO) -> None:
         self._reports = reports
@@ -96,7 +97,10 @@ class Scribe:
             self._report(allowance + (LAST_TRIES_SECONDS if action in UPLOADS else 0))
             try:
                 perform = partial(getattr(recorder, action), **arguments)
-                _within(allowance, perform) if action in UPLOADS else perform()
+                if action in UPLOADS:
+                    _within(allowance, perform)
+                else:
+                    perform()
             except Exception as error:
                 cause = _describe(error)
                 if action == "open" or not is_refusal(error):
@@ -164,7 +168,7 @@ def main() -> None:
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", str(REQUEST_SECONDS))
     reports = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # MLflow prints links
-    Scribe(sys.stdin, reports).work()
+    Writer(sys.stdin, reports).work()
     os._exit(0)  # nothing is left to flush, and unloading MLflow takes time
 
 

@@ -1,11 +1,11 @@
-"""Settings of preset `screened`."""
+"""Settings of the default preset, `screened`."""
 
 from pydantic import Field
 
 from scdm_dist.config.base import Settings
 
 
-class ScreenSettings(Settings):
+class DiscoverySettings(Settings):
     fdr: float = Field(0.05, gt=0, lt=1)
     """Expected share of false edges in the selected graph."""
     same_step: bool = True
