@@ -1,6 +1,6 @@
 """The peak memory of a fit from Parquet parts, as the record grows.
 
-Five years of California's sensors: --rows 175296 --variables 8600 --lag 12 --memory 1GiB
+Five years of California's sensors: --rows 175296 --variables 8600 --lag 12 --parts DIR
 """
 
 import argparse
@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import psutil
+import pyarrow.dataset
 
 import scdm_dist as sd
 from benchmarks.measure import GB, in_fresh_process, machine, parser, print_table
@@ -73,8 +74,7 @@ def fit(folder: Path, options: argparse.Namespace) -> dict[str, Any]:
     ]
     return {
         "Largest worker (GB)": peaks[0] / GB if options.workers else None,
-        "Read (s)": run.timings["read"],
-        "Prepare (s)": run.timings["prepare"],
+        **{f"{stage.title()} (s)": run.timings[stage] for stage in ("read", "prepare", "screen", "decoys")},
         "Weakest edges found": len(found & true[-1]) / len(true[-1]),
         "Precision": len(found & set().union(*true)) / max(len(found), 1),
     }
@@ -85,15 +85,22 @@ def main() -> None:
     arguments.add_argument("--rows", type=int, nargs="+", default=[35_040, 350_400], help="a fit for each")
     arguments.add_argument("--variables", type=int, default=200)
     arguments.add_argument("--lag", type=int, default=3)
-    arguments.add_argument("--memory", default="256MiB")
+    arguments.add_argument("--memory", help="by default, the fit's own default")
+    arguments.add_argument("--parts", type=Path, help="keep the parts in this folder, or use those in it")
     arguments.add_argument("--workers", type=int, default=0)
     options, table = arguments.parse_args(), []
     if options.quick:
         options.rows, options.variables, options.memory = [4000], 20, "1MiB"
     for rows in options.rows:
-        with tempfile.TemporaryDirectory() as folder:
-            in_fresh_process(write_parts, Path(folder), rows, options.variables, options.lag)
-            seconds, peak, facts = in_fresh_process(fit, Path(folder), options)
+        with tempfile.TemporaryDirectory() as temporary:
+            folder = options.parts or Path(temporary)
+            folder.mkdir(parents=True, exist_ok=True)
+            if not any(folder.iterdir()):
+                in_fresh_process(write_parts, folder, rows, options.variables, options.lag)
+            parts = pyarrow.dataset.dataset(folder)
+            if (parts.count_rows(), len(parts.schema) - 1) != (rows, options.variables):
+                arguments.error(f"{folder} does not hold {rows} rows of {options.variables} variables")
+            seconds, peak, facts = in_fresh_process(fit, folder, options)
         size = 4 * rows * options.variables / GB
         table.append(
             {"Rows": rows, "Data (GB)": size, "Driver (GB)": peak / GB} | facts | {"Total (s)": seconds}

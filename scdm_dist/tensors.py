@@ -1,5 +1,6 @@
 """Moving arrays to a device, and multiplying them there."""
 
+import math
 import platform
 import warnings
 
@@ -11,15 +12,35 @@ _HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x
 _LEAST_ONEDNN_WORK = 2**21
 _LOOP_PENALTY = 4
 """A batch goes to oneDNN one product at a time, which pays only if each is this much larger."""
-
-
 _TILE_VALUES, _CUDA_TILE_VALUES = 2**20, 2**29
+_HUGE_BYTES, _ALIGNMENT = 2**22, 64
 
 
-def tiles(count: int, values: int, device: torch.device, least: int = 1) -> list[slice]:
+def tiles(count: int, values: int, device: torch.device, least: int = 1, most: int = 2**62) -> list[slice]:
     """Cut `count` items of so many `values` each into parts that fit a CPU's cache, or keep a GPU busy."""
-    size = max(1, least, (_CUDA_TILE_VALUES if device.type == "cuda" else _TILE_VALUES) // max(values, 1))
+    size = (_CUDA_TILE_VALUES if device.type == "cuda" else _TILE_VALUES) // max(values, 1)
+    return parts_of(count, min(max(least, size), most))
+
+
+def parts_of(count: int, size: int) -> list[slice]:
+    size = max(1, size)
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def empty(shape: tuple[int, ...], device: torch.device, dtype: torch.dtype = torch.float32) -> Tensor:
+    """numpy asks Linux for huge pages and torch does not, which makes a large array far quicker to fill."""
+    size = math.prod(shape) * dtype.itemsize
+    if device.type != "cpu" or size < _HUGE_BYTES:
+        return torch.empty(shape, dtype=dtype, device=device)
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    return torch.from_numpy(memory[-memory.ctypes.data % _ALIGNMENT :][:size]).view(dtype).view(shape)
+
+
+def count_true(mask: Tensor) -> Tensor:
+    """int64, along the last axis. `sum` would first copy the mask into 64 bits."""
+    if mask.shape[-1] >= 2**15:
+        return sum(map(count_true, mask.split(2**15 - 1, -1)))  # type: ignore[return-value]
+    return mask.view(torch.uint8).sum(-1, dtype=torch.int16).long()
 
 
 def on_device(values: Tensor | np.ndarray, device: torch.device) -> Tensor:

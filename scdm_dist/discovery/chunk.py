@@ -1,6 +1,6 @@
 """Some rows of every series on the device, from which any term's column is one strided read."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -11,9 +11,10 @@ from torch import Tensor
 from scdm_dist.data.dataset import Dataset
 from scdm_dist.discovery.components.base import Component
 from scdm_dist.discovery.rows import Rows
+from scdm_dist.discovery.scan import Bank, quantised
 from scdm_dist.model import terms as codes
-from scdm_dist.model.basis import Basis, fill_missing, lagged
-from scdm_dist.tensors import on_device, tiles
+from scdm_dist.model.basis import Basis, fill_missing
+from scdm_dist.tensors import empty, on_device, tiles
 
 MOST_ADDED_SERIES = 64
 """Room for what components add. Added series are numbered on from the last variable."""
@@ -34,7 +35,7 @@ class Chunk:
         self.scored = self.position >= history
         self.curved = on_device(curved, self.device)
         size = _FIRST_VALUE + 2 * self.variables + codes.CURVES * len(curved)
-        self.readings = torch.empty(size, self.padding + self.length, device=self.device)
+        self.readings = empty((size, self.padding + self.length), self.device)
         self.readings[:_FIRST_VALUE], self.readings[:, : self.padding] = 0, 0
         self.readings[1] = 1
         self.table = self.readings
@@ -50,10 +51,20 @@ class Chunk:
         """What is derived from `table`, for as long as it stands."""
         self._applied: list[str] = []
 
-    def bank(self, index: int, table: Tensor | None = None) -> Tensor:
+    def bank(self, index: int, table: Tensor | None = None, lag: int = 0) -> Tensor:
         """[variable, row], a view: 0 is the values and 1 the changes."""
-        start = _FIRST_VALUE + index * self.variables
-        return (self.table if table is None else table)[start : start + self.variables, self.padding :]
+        start, first = _FIRST_VALUE + index * self.variables, self.padding - lag
+        table = self.table if table is None else table
+        return table[start : start + self.variables, first : first + self.length]
+
+    def scanned(self, name: str | int, series: Callable[[slice], Tensor]) -> Bank:
+        """The `Bank` of a series of each variable. `series` gives those of some variables."""
+        if name not in self.cache:
+            rounded = empty((self.variables, self.length), self.device, torch.int8)
+            for part in tiles(self.variables, 4 * self.length, self.device):
+                rounded[part] = quantised(series(part), centre=True)
+            self.cache[name] = Bank(rounded)
+        return self.cache[name]
 
     @cached_property
     def curves(self) -> Tensor:
@@ -63,18 +74,22 @@ class Chunk:
 
     def _fill(self, readings: np.ndarray) -> None:
         values, changes, later = self.bank(0), self.bank(1), self.position > 0
-        values.copy_(on_device(readings, self.device))
-        if self.basis.ranked.any():
-            values.copy_(self.basis.transform(values))
-        if values.sum().isnan():
-            self.observed = torch.nn.functional.pad(~values.isnan(), (self.padding, 0, 1, 0), value=True)
+        given = on_device(readings, self.device)
+        if given.sum().isnan():
+            self.observed = empty((1 + self.variables, self.padding + self.length), self.device, torch.bool)
+            self.observed[0], self.observed[:, : self.padding] = True, True
+        ranked = bool(self.basis.ranked.any())
         for part in tiles(self.variables, 4 * self.length, self.device):
             basis, measured = self.basis[part], None
+            value = basis.transform(given[part]) if ranked else given[part]
             if self.observed is not None:
-                values[part] = fill_missing(values[part], basis.persistence, ~later)
                 seen = self.observed[1:][part]
+                seen[:, self.padding :] = value == value  # quicker than ~isnan()
                 measured = seen[:, self.padding :] & seen[:, self.padding - 1 : -1]
-            changes[part] = basis.ordinary((values[part] - lagged(values[part], 1)).mul_(later), measured)
+                value = fill_missing(value, basis.persistence, ~later)
+            values[part] = value
+            change = (values[part] - self.bank(0, lag=1)[part]).mul_(later.float())
+            changes[part] = basis.ordinary(change, measured)
         for part in tiles(len(self.curved), 8 * self.length, self.device):
             some = self.curved[part]
             self.curves[:, part] = self.basis[some].curves(values[some], changes[some]).transpose(0, 1)

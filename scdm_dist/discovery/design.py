@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,13 +10,14 @@ import torch
 from torch import Tensor
 
 from scdm_dist.data.dataset import Dataset
+from scdm_dist.data.disk.spool import free_disk
 from scdm_dist.discovery import rows as cuts
 from scdm_dist.discovery.chunk import Chunk
 from scdm_dist.discovery.state import State
 from scdm_dist.model import terms as codes
 from scdm_dist.model.basis import Basis
 from scdm_dist.model.moments import Moments
-from scdm_dist.tensors import cross_products, on_device
+from scdm_dist.tensors import count_true, cross_products, empty, on_device, tiles
 
 FEWEST_COMPLETE_ROWS, LEAST_COMPLETE_SHARE = 150, 0.08
 """What must remain of a target's rows after leaving out those where a seldom read parent is missing."""
@@ -24,8 +26,9 @@ FEWEST_COMPLETE_ROWS, LEAST_COMPLETE_SHARE = 150, 0.08
 class Record:
     """The chunks of a `Dataset` on one device. It keeps as many as fit `memory` bytes, and the latest."""
 
-    def __init__(self, dataset: Dataset, basis: Basis, memory: int) -> None:
+    def __init__(self, dataset: Dataset, basis: Basis, memory: int, workers: int) -> None:
         self.dataset, self.basis, self.memory, self.device = dataset, basis, memory, basis.knots.device
+        self._workers = workers
         self._kept: dict[tuple[tuple[int, int], ...], Chunk] = {}
         self._layout: tuple[int, bytes] | None = None
         self._sampled: Chunk | None = None
@@ -40,6 +43,10 @@ class Record:
                 self.dataset, cuts.Rows.of(self.dataset, stretches), self.basis, history, curved
             )
         return self._kept[key]
+
+    def disk_room(self) -> int:
+        """Bytes of temporary files that leave half the disk free, even if all workers share it."""
+        return free_disk() // (2 * self._workers)
 
     def gaps(self, history: int) -> Chunk:
         """The sample, kept only for what is missing in it."""
@@ -56,6 +63,9 @@ class Decoys(NamedTuple):
     shares: Tensor
     """[target], from 0 to 1: how far through the possible shifts."""
     held: int = 0
+
+    def take(self, targets: slice) -> "Decoys":
+        return self._replace(shares=self.shares[targets])
 
     def moved_rows(self, chunk: Chunk, periods: tuple[float, ...], tile: slice) -> Tensor:
         """[target, row]. A shift is whole periods, so that a decoy keeps the clock and loses the coupling."""
@@ -91,14 +101,23 @@ class Design:
     def rows_of(self, array: np.ndarray, targets: Tensor) -> Tensor:
         return on_device(array, self.device)[targets]
 
+    def permitted(self, targets: Tensor) -> Tensor:
+        """[target, variable]: which edges may exist."""
+        return on_device(self.dataset.permitted(targets.cpu().numpy()), self.device)
+
+    @cached_property
+    def stretches(self) -> list[list[tuple[int, int]]]:
+        """Those of each chunk that is read."""
+        history = self.state.history
+        return cuts.chunks(self.dataset, history) if self.all_rows else [cuts.sample(self.dataset, history)]
+
     def chunks(self) -> Iterator[Chunk]:
         history, chosen = self.state.history, self.state.chosen
-        parts = cuts.chunks(self.dataset, history)
         curved = np.arange(self.dataset.variables)
-        if self.all_rows and len(parts) > 1 and not self.all_curves:
+        if len(self.stretches) > 1 and not self.all_curves:
             factors = np.concatenate((chosen, codes.second(chosen)))
             curved = np.unique(codes.variable_of(factors[codes.function_of(factors) >= codes.CURVE]))
-        for stretches in parts if self.all_rows else [cuts.sample(self.dataset, history)]:
+        for stretches in self.stretches:
             chunk = self.record.chunk(stretches, history, curved)
             chunk.apply(self.state.components)
             yield chunk
@@ -176,7 +195,7 @@ class Design:
             for label, part in parts:
                 columns = tile.columns[..., part]
                 gram[tile.targets, label] += cross_products(columns, columns)
-                rows[tile.targets, label] += (tile.root[:, part] > 0).sum(1)
+                rows[tile.targets, label] += count_true(tile.root[:, part] > 0)
             if visit:
                 visit(tile)
         start = 0
@@ -204,9 +223,9 @@ class Design:
             targets, terms, decoys and decoys._replace(held=terms.shape[1])
         ):
             if not tile.start:
-                residuals = columns.new_empty(len(targets), chunk.length)
+                residuals = empty((len(targets), chunk.length), self.device)
                 shared = chunk.observed is None and decoys is None
-                roots = root if shared else torch.empty_like(residuals)
+                roots = root if shared else empty(residuals.shape, self.device)
             residuals[tile] = (weights[tile] @ columns)[:, 0]
             if not shared:
                 roots[tile] = root
@@ -227,20 +246,24 @@ class Design:
         last = codes.factor(targets, codes.CHANGE * self.basis.unit_root[targets], 1)
         wanted = torch.cat((last[:, None], codes.first(chosen)), 1)
         wanted = torch.cat((wanted, wanted + (codes.function_of(wanted) == codes.CHANGE)), 1)
-        kept = gaps.seen(reading) & gaps.scored
-        usable = kept.sum(1)
-        floor, least = usable / 2, (usable * LEAST_COMPLETE_SHARE).clamp_min(FEWEST_COMPLETE_ROWS)
-        needed = [reading]
-        for factor in wanted.unbind(1):
-            seen = gaps.seen(factor)
-            left, seldom = (kept & seen).sum(1), 2 * (seen & gaps.scored).sum(1) < gaps.scored.sum()
-            affordable = (left >= floor) | (seldom & (left >= least))
-            kept, floor = (
-                kept & (seen | ~affordable[:, None]),
-                floor.where((left >= floor) | ~affordable, left / 2),
-            )
-            needed.append(factor * affordable)
-        return torch.stack(needed, 1)
+        parts = tiles(len(targets), gaps.length // 2, self.device)
+        return torch.cat([_affordable(gaps, reading[part], wanted[part]) for part in parts])
+
+
+def _affordable(gaps: Chunk, reading: Tensor, wanted: Tensor) -> Tensor:
+    """[target, factor]: `reading`, then the `wanted` factors, each `EMPTY` if it costs too many rows."""
+    kept, scored = gaps.seen(reading) & gaps.scored, gaps.scored.sum()
+    usable = count_true(kept)
+    floor, least = usable / 2, (usable * LEAST_COMPLETE_SHARE).clamp_min(FEWEST_COMPLETE_ROWS)
+    needed = [reading]
+    for factor in wanted.unbind(1):
+        seen = gaps.seen(factor)
+        left, seldom = count_true(kept & seen), 2 * count_true(seen & gaps.scored) < scored
+        affordable = (left >= floor) | (seldom & (left >= least))
+        kept &= seen | ~affordable[:, None]
+        floor = floor.where((left >= floor) | ~affordable, left / 2)
+        needed.append(factor * affordable)
+    return torch.stack(needed, 1)
 
 
 def _labelled_rows(chunk: Chunk, labels: np.ndarray | None) -> list[tuple[int, slice | Tensor]]:

@@ -71,11 +71,10 @@ def discounted(result: Arrays) -> Evidence:
 
 
 def round_bytes(sharding: Sharding, state: State, breadth: Breadth) -> int:
-    """For each target: the scan's sums, or a few Gram matrices."""
-    scanned = (2 + state.lag) * (1 + codes.CURVES * breadth.curves) + 2 * state.lag * bool(breadth.products)
+    """For each target: a few Gram matrices, and which sources it may have."""
     assert state.equations is not None
     size = state.equations.terms.shape[1] + breadth.terms + breadth.products
-    return max(4 * (scanned + 2) * sharding.dataset.variables, 40 * size**2)
+    return max(3 * sharding.dataset.variables, 40 * size**2)
 
 
 def _for_all(rows: np.ndarray, targets: np.ndarray, variables: int, name: str) -> np.ndarray:

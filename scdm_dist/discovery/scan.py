@@ -10,7 +10,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from scdm_dist.tensors import has_fast_int8, int8_product, product, tiles
+from scdm_dist.tensors import empty, has_fast_int8, int8_product, product, tiles
 
 STEPS_PER_DEVIATION = 16.0
 """Leaves a noise of 2% and a reach of 8 standard deviations."""
@@ -22,7 +22,7 @@ FEWEST_PROBE_ROWS = 256
 
 def quantised(series: Tensor, centre: bool = False) -> Tensor:
     """int8 [series, row], each scaled to the same mean square."""
-    result = torch.empty(series.shape, dtype=torch.int8, device=series.device)
+    result = empty(series.shape, series.device, torch.int8)
     for tile in tiles(len(series), 2 * series.shape[1], series.device):
         part = series[tile] - series[tile].mean(1, keepdim=True) if centre else series[tile]
         norms = torch.linalg.vector_norm(part, dim=1, keepdim=True).clamp_min(1e-6)
@@ -39,7 +39,8 @@ def chance_spread(rows: int) -> float:
 
 class Bank:
     def __init__(self, series: Tensor) -> None:
-        self.series = quantised(series, centre=True)
+        """`series` [variable, row] are taken as they are if they have been `quantised`."""
+        self.series = series if series.dtype == torch.int8 else quantised(series, centre=True)
         self._spectra: dict[tuple[int, int], Tensor] = {}
 
     @cached_property

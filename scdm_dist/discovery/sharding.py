@@ -31,9 +31,10 @@ Work = Callable[[Design, Tensor], Tensors]
 class RecordRecipe:
     basis: Arrays
     memory: int
+    workers: int
 
     def build(self, worker: Worker) -> Record:
-        return Record(worker.shared[DATASET], Basis.of(self.basis, worker.device), self.memory)
+        return Record(worker.shared[DATASET], Basis.of(self.basis, worker.device), self.memory, self.workers)
 
 
 class Sharding:
@@ -47,7 +48,7 @@ class Sharding:
 
     def use(self, basis: Arrays) -> None:
         self.basis = basis
-        self.workspace.pool.share(RECORD, RecordRecipe(basis, self.memory))
+        self.workspace.pool.share(RECORD, RecordRecipe(basis, self.memory, self.workspace.pool.size))
 
     def release(self) -> None:
         for name in (STATE, RECORD, DATASET):
