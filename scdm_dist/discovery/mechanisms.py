@@ -17,6 +17,8 @@ LEADING_SHARE = 0.6
 """A smooth source acts through its change, which weighs two lags alike. The first with this share counts."""
 CLEAR_SUM = 0.2
 """An edge has a sign if its coefficients add up to this share of their sizes."""
+OWN_SPREAD = 0.4
+"""The prior standard deviation of a coefficient on the target's own past."""
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,9 @@ class Mechanisms:
         whole, members = folds.total(), codes.involves(terms[:, None], parents[..., None])
         members[..., : fixed.shape[1]] = False
         present = whole.gram.diagonal(dim1=1, dim2=2)[:, :-1] > 0
+        whole = _with_own_prior(whole, codes.is_straight(terms) & codes.involves(terms, targets[:, None]))
         fit, own = whole.fit(present), whole.fit(present & ~members.any(1))
-        full_error, own_error, trust = _held_out(folds, present, own.chosen)
+        full_error, own_error, trust = _held_out(whole, folds, present, own.chosen)
         parts = torch.nn.functional.pad(fit.coefficients[:, None] * members, (0, 1))
         noise = (full_error / whole.rows.clamp_min(1)).sqrt()
         return {
@@ -56,9 +59,23 @@ class Mechanisms:
         }
 
 
-def _held_out(folds: Moments, with_parents: Tensor, without: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _with_own_prior(whole: Moments, own: Tensor) -> Moments:
+    """Adds the ridge penalty noise variance / `OWN_SPREAD`² to the `own` [target, term] columns.
+
+    It weighs as much as a few rows. Without it, a seldom read series gets an explosive equation.
+    """
+    fit = whole.fit()
+    # Few rows can be fitted exactly, so the variance counts one more row that nothing explains.
+    unexplained = whole.gram[:, -1, -1] / whole.rows.clamp_min(1)
+    variance = (fit.squared_error + unexplained) / (fit.freedom.clamp_min(0) + 1)
+    penalty = torch.nn.functional.pad(own * variance[:, None] / OWN_SPREAD**2, (0, 1))
+    return Moments(whole.gram + penalty.diag_embed(), whole.rows)
+
+
+def _held_out(
+    whole: Moments, folds: Moments, with_parents: Tensor, without: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
     """Squared errors of both models, and the share of the parents' part that a forecast should keep."""
-    whole = folds.total()
     training = Moments(whole.gram[:, None], whole.rows[:, None]) - folds
     # A column that is idle in the training folds must not be trusted in the held one.
     training.gram.diagonal(dim1=2, dim2=3).add_(1e-6 * whole.gram.diagonal(dim1=1, dim2=2)[:, None])
