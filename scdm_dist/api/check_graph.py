@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from scdm_dist.api.fit import fit
-from scdm_dist.api.loading import memory_bytes, scratch_for
+from scdm_dist.api.loading import scratch_for
 from scdm_dist.api.progress import say
 from scdm_dist.config.data import DataSettings
 from scdm_dist.data.disk.lazy import Matrix, take
+from scdm_dist.data.limits import memory_bytes
 from scdm_dist.data.preparation.new_data import NewData
 from scdm_dist.data.priors import read_coordinates
 from scdm_dist.data.read import read_within

@@ -9,9 +9,9 @@ import pandas as pd
 
 from scdm_dist.api.fit import fit
 from scdm_dist.api.labels import read_labelled
-from scdm_dist.api.loading import memory_bytes
 from scdm_dist.config import Config
 from scdm_dist.config.build import build_config
+from scdm_dist.data.limits import memory_bytes
 from scdm_dist.data.preparation import Aligned
 from scdm_dist.data.read import read
 from scdm_dist.data.series import Series

@@ -7,12 +7,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from scdm_dist.api.loading import for_cluster, load, memory_bytes
+from scdm_dist.api.loading import for_cluster, load
 from scdm_dist.api.progress import say
 from scdm_dist.config import Config
 from scdm_dist.config.build import ConfigSource, build_config
 from scdm_dist.data.dataset import Dataset
-from scdm_dist.data.limits import check_size
+from scdm_dist.data.limits import check_size, memory_bytes
 from scdm_dist.data.wording import file_names
 from scdm_dist.errors import InputError
 from scdm_dist.execution.events import Listener

@@ -3,9 +3,7 @@
 import time
 from collections.abc import Generator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any
-
-from pydantic import ByteSize, Field, TypeAdapter, ValidationError
+from typing import TYPE_CHECKING, Any
 
 from scdm_dist.config import Config
 from scdm_dist.data.dataset import Dataset
@@ -16,25 +14,16 @@ from scdm_dist.data.preparation import Preparation
 from scdm_dist.data.preparation.blocks import RawBlock, Treated, Treatment, on_threads
 from scdm_dist.data.preparation.fit import prepare
 from scdm_dist.data.read import read_within
-from scdm_dist.errors import InputError
 from scdm_dist.presets import load_preset
 
 if TYPE_CHECKING:
     from scdm_dist.execution.pool import Worker
 
-LEAST_MEMORY = 2**20
 WORKERS_FROM_VALUES = 2**28
 """Below this, preparation is over in about the time that workers take to start."""
 TREATMENT = "treatment"
 Where = tuple[int | None, str | None, str | None]
 """`workers`, `address` and `device`."""
-
-
-def memory_bytes(memory: int | str | None) -> int | None:
-    try:
-        return TypeAdapter(Annotated[ByteSize, Field(ge=LEAST_MEMORY)] | None).validate_python(memory)
-    except ValidationError:
-        raise InputError(f'memory is a size of at least 1MiB, such as "2GiB", not {memory!r}.') from None
 
 
 def scratch_for(memory: int | None) -> Scratch:

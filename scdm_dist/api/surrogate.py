@@ -8,7 +8,6 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import numpy as np
 
 from scdm_dist.api.batch import Batch
-from scdm_dist.api.loading import memory_bytes
 from scdm_dist.api.regressions import Regression, direction_notes, prepared_for, regression_of
 from scdm_dist.attribution.names import match_names
 from scdm_dist.attribution.surrogates import storage
@@ -20,6 +19,7 @@ from scdm_dist.attribution.surrogates.predictor import PredictorSurrogate, Scale
 from scdm_dist.attribution.surrogates.refit import refit
 from scdm_dist.attribution.surrogates.structural import StructuralSurrogate
 from scdm_dist.data.disk.lazy import Matrix
+from scdm_dist.data.limits import memory_bytes
 from scdm_dist.execution.events import Listener
 from scdm_dist.execution.workspace import Workspace
 from scdm_dist.files import local_path

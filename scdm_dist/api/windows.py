@@ -10,7 +10,7 @@ import torch
 
 from scdm_dist.api.attribute import explained_blocks
 from scdm_dist.api.batch import Batch
-from scdm_dist.api.loading import LEAST_MEMORY, scratch_for
+from scdm_dist.api.loading import scratch_for
 from scdm_dist.api.regressions import read_for
 from scdm_dist.api.surrogate import fit_surrogate, load_surrogate, predictor_surrogate
 from scdm_dist.attribution.jobs.job import Job
@@ -24,6 +24,7 @@ from scdm_dist.attribution.names import match_names
 from scdm_dist.attribution.surrogates.base import Surrogate
 from scdm_dist.attribution.surrogates.predictor import NarrowedForecaster, ScaledForecaster
 from scdm_dist.attribution.units import read_scaler
+from scdm_dist.data.limits import LEAST_MEMORY
 from scdm_dist.data.preparation.new_data import NewData
 from scdm_dist.data.series import Series
 from scdm_dist.errors import InputError

@@ -63,11 +63,7 @@ def deliver(
         click.echo(note)
     save_table(run, name, table, out)
     if plot:
-        from scdm_dist.files import atomic_path
-        from scdm_dist.report.drawing import draw
-
-        with atomic_path(plot) as scratch:
-            draw(section).savefig(scratch, format=plot.suffix[1:].lower(), dpi=150)
+        save_plot(section, plot)
     add_to_report(run, replace(section, data=section.data or run.data or "that of the fit"), track)
 
 
@@ -80,6 +76,14 @@ def save_table(run: "Run", name: str, table: "pd.DataFrame", out: Path | None = 
     if out:
         write_table(table, out)
         click.echo(f"Table: {out}")
+
+
+def save_plot(section: "Section", path: Path) -> None:
+    from scdm_dist.files import atomic_path
+    from scdm_dist.report.drawing import draw
+
+    with atomic_path(path) as scratch:
+        draw(section).savefig(scratch, format=path.suffix[1:].lower(), dpi=150)
 
 
 def add_to_report(run: "Run", section: "Section", track: bool | str = True) -> None:

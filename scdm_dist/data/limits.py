@@ -3,9 +3,11 @@
 from contextlib import suppress
 from pathlib import Path
 from tempfile import gettempdir
+from typing import Annotated
 
 import numpy as np
 import psutil
+from pydantic import ByteSize, Field, TypeAdapter, ValidationError
 
 from scdm_dist.config import Config
 from scdm_dist.data.dataset import Dataset
@@ -18,6 +20,7 @@ MOST_VARIABLES = 200_000
 MOST_LAG = 1_000
 MOST_ROWS = 10**8
 FEWEST_WINDOWS = 20
+LEAST_MEMORY = 2**20
 _PROCESS_BYTES = 2**30
 _BYTES_PER_ROW = 500
 """Preparation holds each row's time and a sample of whole columns."""
@@ -87,6 +90,13 @@ def _on_its_side(values: Matrix) -> bool:
     unlike_rows = np.median(np.abs(np.diff(np.nan_to_num(values[:200, :2000]), axis=0)))
     unlike_columns = np.median(np.abs(np.diff(np.nan_to_num(values[:200, :2000]), axis=1)))
     return bool(across > 0.3 and abs(down) < 0.1 and unlike_columns < unlike_rows)
+
+
+def memory_bytes(memory: int | str | None) -> int | None:
+    try:
+        return TypeAdapter(Annotated[ByteSize, Field(ge=LEAST_MEMORY)] | None).validate_python(memory)
+    except ValidationError:
+        raise InputError(f'memory is a size of at least 1MiB, such as "2GiB", not {memory!r}.') from None
 
 
 def room_for_data(memory: int | None) -> int:

@@ -21,6 +21,16 @@ def mean_size(errors: np.ndarray) -> np.ndarray:
     return np.nansum(np.abs(errors), 0) / np.maximum(np.isfinite(errors).sum(0), 1).astype(np.float32)
 
 
+def relative_errors(errors: np.ndarray, last_errors: np.ndarray, unit: np.ndarray) -> np.ndarray:
+    """[step]: the absolute error over that of the last value, each target in its `unit`, or NaN.
+
+    A mean of each target's own ratio would be ruled by those that hardly moved in a few held-out rows.
+    """
+    unscored, weights = np.isnan(errors + last_errors), (unit > 0) / np.maximum(unit, 1e-12)
+    own, naive = (mean_size(np.where(unscored, np.nan, each)) @ weights for each in (errors, last_errors))
+    return own / np.where(naive > 0, naive, np.nan)
+
+
 def shared_gain(errors: np.ndarray, change: np.ndarray, last_change: np.ndarray, level: np.ndarray) -> float:
     """The share of the absolute one-step error that one table of corrections for all targets removes.
 

@@ -1,11 +1,14 @@
 """A run's forecasts as differentiable modules. Series are [batch, time, variable] in `Dataset` units.
 
-    forecast = (1 - weight) * the model's rollout + weight * the shared predictor's median
+    structural = last value + trust * (the model's rollout - last value)
+    forecast = (1 - weight) * structural + weight * the shared predictor's median
     quantile = forecast + width * that quantile of (held-out error / width)
 
-`weight` has an entry for each step and target. The width is the shared predictor's, and 1 without it.
+`trust` and `weight` have an entry for each step and target.
+The width is the shared predictor's, and 1 without it.
 """
 
+from collections.abc import Sequence
 from statistics import NormalDist
 
 import numpy as np
@@ -13,8 +16,8 @@ import torch
 from torch import Tensor
 
 from scdm_dist.files import Arrays
-from scdm_dist.forecasting.network import SEASONS, SOURCE_STEPS, Prediction, Wiring, predict
-from scdm_dist.model.forecaster import Forecaster
+from scdm_dist.forecasting.network import SEASONS, SOURCE_STEPS, Prediction, Wiring, filled, predict
+from scdm_dist.model.forecaster import Forecaster, last_steps
 from scdm_dist.model.structural import StructuralModel
 
 PREFIX = "forecast/"
@@ -29,19 +32,31 @@ def own_arrays(model: Arrays) -> Arrays:
     return {name.removeprefix(PREFIX): array for name, array in model.items() if name.startswith(PREFIX)}
 
 
-def last_steps(history: Tensor, steps: int) -> Tensor:
-    recent = history[:, -steps:]
-    return torch.nn.functional.pad(recent, (0, 0, steps - recent.shape[1], 0), value=torch.nan)
+def last_values(history: Tensor) -> Tensor:
+    """[batch, 1, variable]: the last reading in `history`, or NaN."""
+    return filled(history.mT)[0][..., -1:].mT.masked_fill(history.isnan().all(1, keepdim=True), torch.nan)
 
 
-def rollout(model: Forecaster, history: Tensor, steps: int) -> Tensor:
-    """Each forecast is fed back, within bounds: products of series could otherwise run away."""
+def rollout(model: Forecaster, history: Tensor, steps: int, bounded: bool) -> Tensor:
+    """Each forecast is fed back, within bounds: products of series could otherwise run away.
+
+    If `bounded`, a series that is read by its ranks stays within the values seen. Its map from ranks to
+    values is steepest at the ends, so a little too far in rank is very far in value.
+    """
     window = last_steps(history, model.window)
-    bound = 10 + 3 * window.detach().nan_to_num().abs().amax(1)
-    rows = [model(window)]
+    seen = window.detach().nan_to_num()
+    high = 10 + 3 * seen.abs().amax(1)
+    low, first = -high, torch.zeros_like(high, dtype=torch.bool)
+    if bounded and isinstance(model, StructuralModel):
+        basis = model.basis
+        low = seen.amin(1).minimum(basis.knots[:, 0].to(seen)).where(basis.ranked, low)
+        high = seen.amax(1).maximum(basis.knots[:, -1].to(seen)).where(basis.ranked, high)
+        first = basis.ranked
+    row = model(window)
+    rows = [row.clamp(low, high).where(first, row)]
     for _ in range(steps - 1):
         window = torch.cat((window[:, 1:], rows[-1][:, None]), 1)
-        rows.append(model(window).clamp(-bound, bound))
+        rows.append(model(window).clamp(low, high))
     return torch.stack(rows, 1)
 
 
@@ -88,22 +103,40 @@ class PathForecaster(torch.nn.Module):
         self, history: Tensor, steps: int, quantile: float | None = None, phases: Tensor | None = None
     ) -> Tensor:
         """[batch, step, variable]. `phases` [batch, season] are those of the last row."""
+        return self.at_levels(history, steps, [quantile], phases)[0]
+
+    def at_levels(
+        self, history: Tensor, steps: int, levels: Sequence[float | None], phases: Tensor | None
+    ) -> Tensor:
+        """[level, batch, step, variable]: each of these quantiles, where None is the forecast itself."""
         near = min(steps, self.network.wiring.horizon) if self.network else steps
-        path = rollout(self.model, history, near)
+        path = self.structural(history, near)
         if self.network:
             median, below, above = (each[:, :near] for each in self.network(history, phases))
             targets = self.network.targets
             weights = torch.tensor(self.arrays["weights"][:near]).to(path)
             path = path.index_copy(2, targets, path[..., targets].lerp(median, weights))
         if steps > near:
-            path = torch.cat((path, rollout(self.model, torch.cat((history, path), 1), steps - near)), 1)
-        if quantile is None:
+            path = torch.cat((path, self.structural(torch.cat((history, path), 1), steps - near, near)), 1)
+        found = []
+        for level in levels:
+            errors = torch.zeros_like(path)
+            if level is not None:
+                errors += self._model_errors(steps, level).to(path)
+            if level is not None and self.network:
+                ratios = _at_level(self.arrays["ratios"][:near], level).to(path)
+                errors[:, :near, targets] = ratios * above.where(ratios > 0, below)
+            found.append(path + errors)
+        return torch.stack(found)
+
+    def structural(self, history: Tensor, steps: int, done: int = 0) -> Tensor:
+        """The model's part, for the `steps` after the first `done`."""
+        path = rollout(self.model, history, steps, bounded=bool(self.arrays))
+        if "trust" not in self.arrays:
             return path
-        errors = self._model_errors(steps, quantile).to(path).repeat(len(path), 1, 1)
-        if self.network:
-            ratios = _at_level(self.arrays["ratios"][:near], quantile).to(path)
-            errors[:, :near, targets] = ratios * above.where(ratios > 0, below)
-        return path + errors
+        table, last = self.arrays["trust"], last_values(last_steps(history, self.window))
+        trust = torch.from_numpy(table[np.minimum(done + np.arange(steps), len(table) - 1)]).to(path)
+        return path.lerp(last.nan_to_num(), (1 - trust) * ~last.isnan())
 
     def _model_errors(self, steps: int, quantile: float) -> Tensor:
         """[step, variable]. Past the steps that were measured, errors grow as in simulations of the model."""
@@ -141,14 +174,25 @@ class ForecastAt(Forecaster):
     """[batch, window, variable] -> [batch, variable]: the forecast `horizon` steps after the window."""
 
     phases: Tensor | None
+    trust: Tensor | None
 
     def __init__(
-        self, paths: PathForecaster, horizon: int, quantile: float | None, phases: np.ndarray | None = None
+        self,
+        paths: PathForecaster,
+        horizon: int,
+        quantile: float | None,
+        phases: np.ndarray | None = None,
+        trust: np.ndarray | None = None,
     ) -> None:
-        """`phases` [season] are those of every window's last row. Without them, the season is unknown."""
+        """`phases` [season] are those of every window's last row. Without them, the season is unknown.
+
+        `trust` [variable] is what the rows before the windows gave. The windows must then have no gaps.
+        """
         super().__init__()
-        self.register_buffer("phases", None if phases is None else torch.tensor(phases))
+        for name, array in (("phases", phases), ("trust", trust)):
+            self.register_buffer(name, None if array is None else torch.tensor(array))
         self.paths, self.horizon, self.quantile, self.window = paths, horizon, quantile, paths.window
 
     def forward(self, history: Tensor) -> Tensor:
-        return self.paths(history, self.horizon, self.quantile, self.phases)[:, -1]
+        forecast = self.paths(history, self.horizon, self.quantile, self.phases)[:, -1]
+        return forecast if self.trust is None else history[:, -1].lerp(forecast, self.trust.to(history))

@@ -66,7 +66,7 @@ class Wiring(NamedTuple):
 
         `phases` [..., season] are shares of a cycle, and NaN where unknown.
         """
-        own, age = _filled(own)
+        own, age = filled(own)
         last, unit = own[..., -1:], self.scale[targets, -1, None, None]
         level = last * self.stationary[targets, None, None]
         blocks = own[..., :-RECENT].unflatten(2, (BLOCKS, -1)).mean(3)
@@ -85,7 +85,7 @@ class Wiring(NamedTuple):
         return Inputs(last, torch.cat(facts, 2), read)
 
 
-def _filled(window: Tensor) -> tuple[Tensor, Tensor]:
+def filled(window: Tensor) -> tuple[Tensor, Tensor]:
     """With each gap holding the value before it, or else after it, and the steps since the last value."""
     broken = window.sum(-1).isnan().nonzero(as_tuple=True)
     some, time = window[broken], torch.arange(window.shape[-1], device=window.device)

@@ -10,7 +10,7 @@ from scdm_dist.execution.pool import Worker
 from scdm_dist.execution.workspace import Workspace
 from scdm_dist.files import Arrays
 from scdm_dist.forecasting.episodes import DATASET, one_thread
-from scdm_dist.forecasting.forecaster import PathForecaster, rollout
+from scdm_dist.forecasting.forecaster import PathForecaster, last_values
 from scdm_dist.forecasting.pages import PAGE_VALUES, Page
 from scdm_dist.forecasting.seasons import phases_at
 from scdm_dist.model.structural import StructuralModel
@@ -23,12 +23,12 @@ FORECASTS_PER_BLOCK = 2**14
 @dataclass(frozen=True)
 class Scorer:
     model: Arrays
-    network: Arrays
-    """Empty to score the structural model alone."""
+    arrays: Arrays
+    """Those of a `PathForecaster`, as far as they are known."""
     steps: int
 
     def build(self, worker: Worker) -> PathForecaster:
-        return PathForecaster(StructuralModel(self.model), self.network).to(worker.device)
+        return PathForecaster(StructuralModel(self.model), self.arrays).to(worker.device)
 
 
 def score(dataset: Dataset, workspace: Workspace, scorer: Scorer, origins: np.ndarray) -> Arrays:
@@ -56,13 +56,13 @@ def _score(worker: Worker, origins: np.ndarray) -> Arrays:
     actual = page.future(targets, chosen[:, None]).mT
     with one_thread():
         scores = {
-            "model": actual - rollout(paths.model, history, scorer.steps)[..., targets],
-            "last value": actual - history[:, -1:, targets],
+            "model": actual - paths.structural(history, scorer.steps)[..., targets],
+            "last value": actual - last_values(history)[..., targets],
             "level": history[:, -1, targets],
             "last change": history[:, -2:, targets].diff(dim=1)[:, 0],
         }
         if paths.network:
-            phases = phases_at(page.origins, on_device(scorer.network["periods"], worker.device))
+            phases = phases_at(page.origins, on_device(scorer.arrays["periods"], worker.device))
             median, below, above = paths.network(history, phases)
             scores |= {"network": actual - median, "below": below, "above": above}
     return {name: each.cpu().numpy() for name, each in scores.items()}

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from scdm_dist.data.dataset import Dataset
 from scdm_dist.data.preparation import Preparation
-from scdm_dist.data.preparation.aligned import Aligned
 from scdm_dist.data.treatments.cycles import Cycle
 from scdm_dist.files import Arrays
 from scdm_dist.forecasting.network import SEASONS
@@ -70,24 +69,28 @@ def phases_at(rows: Tensor, periods: Tensor) -> Tensor:
 
 
 def phases_of(
-    aligned: Aligned, readings: Callable[[slice], pd.DataFrame], preparation: Preparation, seasons: Arrays
+    index: pd.Index,
+    bounds: np.ndarray,
+    readings: Callable[[slice], np.ndarray],
+    preparation: Preparation,
+    seasons: Arrays,
 ) -> np.ndarray:
     """[row, season] for new data: by its dates, or by how its first period matches the profile."""
     periods, clock, columns = seasons["periods"], preparation.clock, preparation.columns
-    positions = np.full((len(aligned.values), len(periods)), np.nan)
-    if clock.dated and aligned.index.dtype.kind == "M":
-        positions[:] = np.round(clock.measure(aligned.index) - preparation.timing.spans[0, 0])[:, None]
+    positions = np.full((len(index), len(periods)), np.nan)
+    if clock.dated and index.dtype.kind == "M":
+        positions[:] = np.round(clock.measure(index) - preparation.timing.spans[0, 0])[:, None]
         return (positions / periods % 1).astype(np.float32)
     cycles = preparation.timing.cycles
     known = dict(zip(cycles, preparation.baseline.profile_of(cycles), strict=True))
     if "profile" in seasons:
         known[_cycle(int(periods[0]))] = seasons["profile"]
     for cycle, profile in known.items():
-        for start, stop in pairwise(aligned.bounds):
+        for start, stop in pairwise(bounds):
             if stop - start < cycle.period / 2:  # too little to tell
                 continue
             rows = slice(start, min(stop, start + max(64, int(cycle.period))))
-            levels = (readings(rows).to_numpy() - columns.center) / columns.spread
+            levels = (readings(rows) - columns.center) / columns.spread
             shift = cycle.find_shift(np.arange(len(levels)), levels, profile)
             positions[start:stop, periods == cycle.period] = np.arange(stop - start)[:, None] + shift
     return (positions / periods % 1).astype(np.float32)

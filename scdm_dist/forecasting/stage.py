@@ -17,13 +17,14 @@ from scdm_dist.forecasting.plan import episode_shape, training_plan
 from scdm_dist.forecasting.scoring import Scorer, lowest_values, score
 from scdm_dist.forecasting.seasons import find_seasons
 from scdm_dist.forecasting.sources import nearest_ancestors, shown_parents
+from scdm_dist.forecasting.trust import JUDGED_STEPS, losses, trust
 from scdm_dist.model.result import FitResult
 from scdm_dist.training.loop import meta_train
 
 PREDICTOR = "shared-predictor"
 MODEL_FORECASTS, HELD_OUT_FORECASTS = 2**17, 2**22
 """Budgets, in origins x steps x variables. Every fit pays the first."""
-FEWEST_ORIGINS, MOST_ORIGINS, MOST_MODEL_STEPS = 64, 1024, 12
+FEWEST_ORIGINS, MOST_ORIGINS = 64, 1024
 VALIDATION_ORIGINS = 192
 FEWEST_ROWS = 64
 UNASKED_GAIN, UNASKED_VALUES = 0.01, 50_000
@@ -32,12 +33,16 @@ UNASKED_GAIN, UNASKED_VALUES = 0.01, 50_000
 
 def add_forecasts(dataset: Dataset, config: Config, workspace: Workspace, result: FitResult) -> FitResult:
     workspace.pool.share(DATASET, dataset)
-    errors = _model_errors(dataset, config, workspace, result)
-    arrays = {
-        "errors": _error_table(dataset, result, errors["model"]),
-        "lowest": lowest_values(dataset, workspace),
-    }
-    arrays["relative_errors"] = _relative_errors(errors["model"][:, :1], errors["last value"][:, :1])
+    arrays = {"lowest": lowest_values(dataset, workspace)}
+    errors = _model_errors(dataset, config, workspace, result, arrays)
+    arrays["trust"] = _trust_table(dataset, errors)
+    errors["model"] += np.nan_to_num(errors["last value"] - errors["model"]) * (
+        1 - arrays["trust"][:, dataset.targets]
+    )
+    optimism = _optimism(result, arrays["trust"])[:, dataset.targets]
+    arrays["errors"] = _error_table(dataset, errors["model"], optimism)
+    unit = calibration.mean_size(errors["last value"])[0]
+    arrays["relative_errors"] = calibration.relative_errors(errors["model"], errors["last value"], unit)[:1]
     notes, history = [], result.history
     if config.steps != 0 and (config.horizon or config.steps or _worth_training(dataset, errors)):
         horizon = config.horizon or 1
@@ -46,7 +51,16 @@ def add_forecasts(dataset: Dataset, config: Config, workspace: Workspace, result
         else:
             held_out = pages.held_out_rows(dataset, horizon, config.seed)
             trained, history = _train(dataset, config, workspace, result, held_out, horizon)
-            blend = _blend(dataset, config, workspace, result, held_out, trained)
+            origins = _held_out_origins(
+                dataset,
+                held_out,
+                horizon,
+                max(FEWEST_ORIGINS, HELD_OUT_FORECASTS // (horizon * dataset.variables)),
+                config.seed,
+            )
+            scores = score(dataset, workspace, Scorer(result.model, arrays | trained, horizon), origins)
+            scores["model"] *= optimism[np.minimum(np.arange(horizon), len(optimism) - 1)]
+            blend = _blend(scores, pages.ahead(held_out, horizon)[origins], unit)
             arrays |= trained | blend
             helped = np.count_nonzero(blend["weights"].any(0))
             notes.append(
@@ -66,29 +80,39 @@ def add_forecasts(dataset: Dataset, config: Config, workspace: Workspace, result
     )
 
 
-def _model_errors(dataset: Dataset, config: Config, workspace: Workspace, result: FitResult) -> Arrays:
+def _model_errors(
+    dataset: Dataset, config: Config, workspace: Workspace, result: FitResult, arrays: Arrays
+) -> Arrays:
     budget = MODEL_FORECASTS // dataset.variables
     longest = int(np.diff(dataset.bounds).max())
-    steps = int(
-        np.clip(min(budget // (2 * FEWEST_ORIGINS), (longest - result.lag) // 4), 1, MOST_MODEL_STEPS)
-    )
+    steps = int(np.clip(min(budget // (2 * FEWEST_ORIGINS), (longest - result.lag) // 4), 1, JUDGED_STEPS))
     origins = pages.all_origins(dataset, result.lag)
     origins = pages.spread_out(
         origins, int(np.clip(budget // steps, FEWEST_ORIGINS, MOST_ORIGINS)), config.seed
     )
-    return score(dataset, workspace, Scorer(result.model, {}, steps), origins)
+    return score(dataset, workspace, Scorer(result.model, arrays, steps), origins)
 
 
-def _optimism(result: FitResult, targets: np.ndarray) -> np.ndarray:
-    """[target]: the model was fitted on all rows, and its errors on held-out folds are this much larger."""
-    ratio = result.target_facts["noise"][targets] / np.maximum(result.model["noise"][targets], 1e-9)
-    return np.where(result.model["ranked"][targets], 1, np.nan_to_num(ratio).clip(1, 1.5)).astype(np.float32)
+def _trust_table(dataset: Dataset, scores: Arrays) -> np.ndarray:
+    """[step, variable]"""
+    table = np.ones((scores["model"].shape[1], dataset.variables), np.float32)
+    summed = losses(scores["model"], scores["last value"]).sum(1)
+    table[:, dataset.targets] = trust(summed, np.arange(1, len(table) + 1)[:, None])
+    return table
 
 
-def _error_table(dataset: Dataset, result: FitResult, errors: np.ndarray) -> np.ndarray:
+def _optimism(result: FitResult, trusted: np.ndarray) -> np.ndarray:
+    """[step, variable]: the model was fitted on all rows, and errs this much more on held-out folds."""
+    ratio = result.target_facts["noise"] / np.maximum(result.model["noise"], 1e-9)
+    return (1 + trusted * ~result.model["ranked"] * (np.nan_to_num(ratio).clip(1, 1.5) - 1)).astype(
+        np.float32
+    )
+
+
+def _error_table(dataset: Dataset, errors: np.ndarray, optimism: np.ndarray) -> np.ndarray:
     quantiles = calibration.error_quantiles(errors, calibration.mean_size(errors))
     table = np.zeros((*quantiles.shape[:2], dataset.variables), np.float32)
-    table[..., dataset.targets] = quantiles * _optimism(result, dataset.targets)
+    table[..., dataset.targets] = quantiles * optimism[:, None]
     return table
 
 
@@ -148,34 +172,15 @@ def _held_out_origins(
     return pages.spread_out(origins[np.any(pages.ahead(held_out, horizon)[origins], axis=1)], most, seed)
 
 
-def _blend(
-    dataset: Dataset,
-    config: Config,
-    workspace: Workspace,
-    result: FitResult,
-    held_out: np.ndarray,
-    trained: Arrays,
-) -> Arrays:
-    horizon = trained["scale"].shape[1]
-    most = max(FEWEST_ORIGINS, HELD_OUT_FORECASTS // (horizon * dataset.variables))
-    origins = _held_out_origins(dataset, held_out, horizon, most, config.seed)
-    scores = score(dataset, workspace, Scorer(result.model, trained, horizon), origins)
-    seen = ~pages.ahead(held_out, horizon)[origins]
-    scores["model"][seen] = scores["network"][seen] = np.nan
-    scores["model"] *= _optimism(result, dataset.targets)
+def _blend(scores: Arrays, held_out: np.ndarray, unit: np.ndarray) -> Arrays:
+    """From the `scores` that are `held_out` [origin, step]."""
+    scores["model"][~held_out] = scores["network"][~held_out] = np.nan
     weights = calibration.best_weights(scores["model"], scores["network"])
     errors = scores["model"] + weights * (scores["network"] - scores["model"])
     ratios = errors / np.where(errors > 0, scores["above"], scores["below"])
     return {
         "weights": weights,
         "ratios": calibration.error_quantiles(ratios, np.ones_like(weights)),
-        "relative_errors": _relative_errors(errors, scores["last value"]),
-        "model_relative_errors": _relative_errors(scores["model"], scores["last value"]),
+        "relative_errors": calibration.relative_errors(errors, scores["last value"], unit),
+        "model_relative_errors": calibration.relative_errors(scores["model"], scores["last value"], unit),
     }
-
-
-def _relative_errors(errors: np.ndarray, last_value: np.ndarray) -> np.ndarray:
-    """[step]: each target's absolute error over that of its last value, averaged. NaN if none was scored."""
-    own = calibration.mean_size(np.where(np.isnan(last_value), np.nan, errors))
-    naive = calibration.mean_size(np.where(np.isnan(errors), np.nan, last_value))
-    return np.ma.masked_where(naive == 0, own / np.maximum(naive, 1e-12)).mean(1).filled(np.nan)

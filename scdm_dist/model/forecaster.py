@@ -10,3 +10,9 @@ class Forecaster(torch.nn.Module):
     """
 
     window: int
+
+
+def last_steps(series: torch.Tensor, steps: int) -> torch.Tensor:
+    """Of [batch, time, variable], with NaN in front where it is too short."""
+    recent = series[:, -steps:]
+    return torch.nn.functional.pad(recent, (0, 0, steps - recent.shape[1], 0), value=torch.nan)

@@ -17,7 +17,7 @@ from torch import Tensor
 from scdm_dist.files import Arrays
 from scdm_dist.model import terms as codes
 from scdm_dist.model.basis import Basis, fill_missing, lagged
-from scdm_dist.model.forecaster import Forecaster
+from scdm_dist.model.forecaster import Forecaster, last_steps
 
 BY_TERM = ("targets", "terms", "coefficients")
 BY_VARIABLE = ("fitted", "noise", "depth", *(each.name for each in fields(Basis)))
@@ -68,7 +68,7 @@ class StructuralModel(Forecaster):
     def step(self, history: Tensor, noise: Tensor | None = None, do: Tensor | None = None) -> Tensor:
         """The next row [batch, variable], given its `noise`. `do` replaces an equation, unless NaN."""
         basis, kind = self.basis, self.coefficients.dtype
-        window = self._last(history.to(kind), self.window)
+        window = last_steps(history.to(kind), self.window)
         value, change, observed = self._read(window)
         table = self._table(value, change)
         earlier = self.coefficients * ~codes.is_same_step(self.terms)
@@ -98,7 +98,7 @@ class StructuralModel(Forecaster):
         self, history: Tensor, steps: int, noise: Tensor | None = None, do: Tensor | None = None
     ) -> Tensor:
         """The next `steps` rows. `noise` and `do` are [batch, step, variable], as in `step`."""
-        window, rows = self._last(history, self.window), []
+        window, rows = last_steps(history, self.window), []
         for at in range(steps):
             rows.append(self.step(window, *(None if each is None else each[:, at] for each in (noise, do))))
             window = torch.cat((window[:, 1:], rows[-1][:, None]), 1)
@@ -169,11 +169,6 @@ class StructuralModel(Forecaster):
             levels.append(_Level(variables, terms, slots))
         return levels
 
-    @staticmethod
-    def _last(series: Tensor, steps: int) -> Tensor:
-        recent = series[:, -steps:]
-        return torch.nn.functional.pad(recent, (0, 0, steps - recent.shape[1], 0), value=torch.nan)
-
     def _read(self, series: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Values with nothing missing, their changes, and what was observed: all [variable, batch, time]."""
         basis = self.basis
@@ -223,7 +218,7 @@ class StructuralModel(Forecaster):
 
     def _tabulated(self, series: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each row's last value, the `_table`, and the rows' times in it."""
-        padded = self._last(series.to(self.coefficients.dtype), self.window + series.shape[1])
+        padded = last_steps(series.to(self.coefficients.dtype), self.window + series.shape[1])
         value, change, _ = self._read(padded)
         times = torch.arange(self.window, padded.shape[1], device=series.device)
         return value[..., self.window - 1 : -1], self._table(value, change), times

@@ -1,90 +1,157 @@
-"""Forecasts of a whole table in its own units, a bounded number of rows at a time."""
+"""Forecasts of a table in its own units, a bounded number of rows at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 import torch
 
-from scdm_dist.data.dataset import row_positions
-from scdm_dist.data.disk.lazy import Matrix
 from scdm_dist.data.preparation import Preparation
 from scdm_dist.execution.computing import computing
 from scdm_dist.forecasting.forecaster import PathForecaster
 from scdm_dist.forecasting.seasons import phases_of
+from scdm_dist.forecasting.trust import JUDGED_STEPS, RECENT_ROWS, losses, trust
 from scdm_dist.queries.forecast_rows import Request
 
-VALUES_PER_PIECE, VALUES_PER_BATCH = 2**20, 2**23
+MOST_MEMORY = 2**28
+"""Larger pieces are no faster."""
+PIECE_BYTES, BATCH_BYTES = 256, 32
+"""Of the memory, for each value in a piece of the table, and in a batch of the forecaster."""
 VALUES_PER_VARIABLE = 128
 """Roughly what a forecaster holds for each variable of each origin, besides its window and its path."""
 ROUNDING = 1e-5
 """Of a float32 value in `Dataset` units."""
 
 
-def forecasts(
-    paths: PathForecaster,
-    preparation: Preparation,
-    request: Request,
-    fitted: np.ndarray,
-    quantile: float | None,
-    device: torch.device,
-) -> Iterator[pd.DataFrame]:
-    """The requested rows in order, with the `fitted` variables, their copies and the constants."""
-    aligned, paths = request.aligned, paths.to(device)
-    columns, labels, position = aligned.columns, aligned.labels(), row_positions(aligned.bounds)
-    known = fitted | columns.constant | (columns.copied & fitted[columns.original])
-    phases = np.zeros((len(position), 0))
-    if paths.network:
-        phases = phases_of(aligned, request.restore, preparation, paths.arrays)
-    first_negative = _first_negative(request, preparation, paths.arrays.get("lowest"))
-    reversed_copies = columns.copied & (columns.slope < 0) & (quantile is not None)
+class Forecasts:
+    """The requested rows, with the `fitted` variables, their copies and the constants."""
 
-    def restored(rows: np.ndarray, origins: np.ndarray, level: float | None) -> pd.DataFrame:
-        values = _forecast(paths, aligned.values, position, phases, rows, origins, level, device)
-        return request.restore(rows, values)
-
-    for part in _parts(len(request.rows), VALUES_PER_PIECE // len(known)):
-        rows, origins = request.rows[part], request.origins[part]
-        table = restored(rows, origins, quantile)
-        if quantile is not None and reversed_copies.any():
-            table.loc[:, reversed_copies] = (
-                restored(rows, origins, 1 - quantile).loc[:, reversed_copies].to_numpy()
+    def __init__(
+        self,
+        paths: PathForecaster,
+        preparation: Preparation,
+        request: Request,
+        fitted: np.ndarray,
+        device: torch.device,
+        memory: int | None,
+    ) -> None:
+        self.paths, self.request, self._device = paths.to(device), request, device
+        self._memory, self.names = min(memory or MOST_MEMORY, MOST_MEMORY), pd.Index(preparation.names)
+        columns = request.columns
+        self._known = fitted | columns.constant | (columns.copied & fitted[columns.original])
+        self.phases = np.zeros((len(request.position), 0))
+        if paths.network:
+            self.phases = phases_of(
+                request.index, request.bounds, request.readings, preparation, paths.arrays
             )
-        table = table.mask((table.to_numpy() < 0) & (origins[:, None] < first_negative), 0.0)
-        yield table.set_axis(labels[rows]).loc[:, known]
+        self._first_negative = request.first_negative * _never_negative(
+            preparation, paths.arrays.get("lowest")
+        )
 
+    def pieces(self, quantile: float | None = None) -> Iterator[pd.DataFrame]:
+        rows, origins = self.request.rows, self.request.origins
+        # A row that does not follow on from the one before it brings its own recent rows.
+        follows = (np.diff(rows, prepend=-2) == 1) & (np.diff(origins, prepend=-2) == 1)
+        follows |= rows - origins > JUDGED_STEPS
+        costs = np.cumsum(np.where(follows, 1, np.minimum(self.request.position[origins], RECENT_ROWS) + 1))
+        size = max(self._memory // (PIECE_BYTES * len(self.names)), 2 * RECENT_ROWS)
+        for part in np.split(np.arange(len(rows)), np.flatnonzero(np.diff(costs // size)) + 1):
+            yield self.tables(rows[part], origins[part], [quantile])[0]
 
-@computing()
-def _forecast(
-    paths: PathForecaster,
-    values: Matrix,
-    position: np.ndarray,
-    phases: np.ndarray,
-    rows: np.ndarray,
-    origins: np.ndarray,
-    quantile: float | None,
-    device: torch.device,
-) -> np.ndarray:
-    """[row, variable]. Rows with the same origin share one path, and paths of like length share a batch."""
-    starts, path_of = np.unique(origins, return_inverse=True)
-    steps, lengths = rows - origins, np.zeros(len(starts), int)
-    np.maximum.at(lengths, path_of, steps)
-    back, result = np.arange(paths.window)[::-1], np.empty((len(rows), values.shape[1]), np.float32)
-    kinds = np.log2(lengths / lengths.min()).round()
-    for kind in np.unique(kinds):
-        alike = np.flatnonzero(kinds == kind)
-        size = values.shape[1] * (VALUES_PER_VARIABLE + 8 * paths.window + 4 * lengths[alike].max())
-        for part in _parts(len(alike), VALUES_PER_BATCH // size):
-            some, served = starts[alike[part]], np.isin(path_of, alike[part])
-            needed, places = np.unique(np.maximum(some[:, None] - back, 0), return_inverse=True)
-            windows = values[needed][places.reshape(len(some), -1)]
-            windows[back > position[some, None]] = np.nan
-            history, at = (torch.from_numpy(each).to(device) for each in (windows, phases[some]))
-            with torch.no_grad():
-                found = paths(history, int(steps[served].max()), quantile, at).cpu().numpy()
-            result[served] = found[np.searchsorted(some, origins[served]), steps[served] - 1]
-    return result
+    def tables(
+        self, rows: np.ndarray, origins: np.ndarray, quantiles: Sequence[float | None]
+    ) -> list[pd.DataFrame]:
+        """One for each of `quantiles`, where None is the forecast itself."""
+        shares = [each for each in quantiles if each is not None]
+        levels = [None, *([0.5, *shares, *(1 - each for each in shares)] if shares else [])]
+        found, trusted = self.proposals(rows, origins, levels)
+        proposed = dict(zip(levels, found, strict=True))
+        centre = self.request.restore(rows, origins, proposed[None])
+        centre += np.nan_to_num((1 - trusted) * (self.request.latest[origins] - centre))
+        falling = self.request.columns.copied & (self.request.columns.slope < 0)
+        tables = []
+        for level in quantiles:
+            values = centre
+            if level is not None:
+                # The median's bias belongs to the proposal, and goes with it.
+                middle = proposed[None] + (1 - trusted) * (proposed[0.5] - proposed[None])
+                spread = np.where(falling, proposed[1 - level], proposed[level]) - middle
+                values = centre + spread * self.request.scale[origins + 1]
+            values = np.where((values < 0) & (origins[:, None] < self._first_negative), 0.0, values)
+            tables.append(self.table(rows, values))
+        return tables
+
+    def table(self, rows: np.ndarray, values: np.ndarray) -> pd.DataFrame:
+        known = np.where(self.request.columns.empty, np.nan, values)[:, self._known]
+        return pd.DataFrame(known, self.request.labels[rows], self.names[self._known], copy=False)
+
+    def proposals(
+        self, rows: np.ndarray, origins: np.ndarray, levels: Sequence[float | None]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """[level, row, variable] in `Dataset` units, and the trust [row, variable] from recent rows.
+
+        A row `step` ahead is judged by the forecasts of that step for the `RECENT_ROWS` up to its origin.
+        Preset `paper` and runs of version 0.2.0 are not judged.
+        """
+        request, judged = self.request, np.minimum(rows - origins, JUDGED_STEPS)
+        recent = {step: self._recent(origins[judged == step], step) for step in np.unique(judged)}
+        recent = recent if self.paths.arrays else {}
+        all_rows = np.concatenate((rows, *recent.values()))
+        all_origins = np.concatenate((origins, *(some - step for step, some in recent.items())))
+        found = self._paths_at(all_rows, all_origins, levels)
+        ends = np.cumsum([len(rows), *map(len, recent.values())])
+        trusted = np.ones((len(rows), len(self.names)))
+        for (step, past), values in zip(recent.items(), np.split(found[0], ends)[1:], strict=False):
+            actual, own = request.readings(past), origins[judged == step]
+            errors = request.restore(past, past - step, values) - actual
+            sums = np.pad(losses(errors, request.latest[past - step] - actual), ((0, 0), (1, 0), (0, 0)))
+            np.cumsum(sums, 1, out=sums)
+            first, last = (np.searchsorted(past, end) for end in self._span(own, step))
+            trusted[judged == step] = trust(sums[:, last] - sums[:, first], step)
+        return found[:, : len(rows)], trusted
+
+    def _span(self, origins: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:
+        """The start and the stop of each origin's recent rows."""
+        usable = self.request.position[origins] + 1 - (self.request.lag + step - 1)
+        return origins + 1 - usable.clip(0, RECENT_ROWS), origins + 1
+
+    def _recent(self, origins: np.ndarray, step: int) -> np.ndarray:
+        starts, stops = self._span(origins, step)
+        rows = stops[:, None] - np.arange(1, RECENT_ROWS + 1)
+        return np.unique(rows[rows >= starts[:, None]])
+
+    @computing()
+    @torch.no_grad()
+    def _paths_at(self, rows: np.ndarray, origins: np.ndarray, levels: Sequence[float | None]) -> np.ndarray:
+        """[level, row, variable]. Rows with one origin share a path, and paths of like length a batch."""
+        paths, request, variables = self.paths, self.request, len(self.names)
+        starts, path_of = np.unique(origins, return_inverse=True)
+        steps, lengths = rows - origins, np.zeros(len(starts), int)
+        np.maximum.at(lengths, path_of, steps)
+        back, result = (
+            np.arange(paths.window)[::-1],
+            np.empty((len(levels), len(rows), variables), np.float32),
+        )
+        kinds = np.log2(lengths / lengths.min()).round()
+        for kind in np.unique(kinds):
+            alike = np.flatnonzero(kinds == kind)
+            size = VALUES_PER_VARIABLE + 8 * paths.window + (3 + len(levels)) * lengths[alike].max()
+            for part in _parts(len(alike), self._memory // (BATCH_BYTES * variables * size)):
+                some, served = starts[alike[part]], np.isin(path_of, alike[part])
+                needed, places = np.unique(np.maximum(some[:, None] - back, 0), return_inverse=True)
+                windows = request.values[needed][places.reshape(len(some), -1)]
+                windows[back > request.position[some, None]] = np.nan
+                history, at = (
+                    torch.from_numpy(each).to(self._device) for each in (windows, self.phases[some])
+                )
+                found = paths.at_levels(history, int(steps[served].max()), levels, at).cpu().numpy()
+                result[:, served] = found[:, np.searchsorted(some, origins[served]), steps[served] - 1]
+        copied = self.request.columns.copied
+        result[..., copied] = (
+            result[..., self.request.columns.original[copied]] * self.request.columns.slope[copied]
+        )
+        return result
 
 
 def _parts(length: int, size: int) -> list[slice]:
@@ -93,21 +160,14 @@ def _parts(length: int, size: int) -> list[slice]:
     return [slice(start, stop) for start, stop in pairwise(ends)]
 
 
-def _first_negative(request: Request, preparation: Preparation, lowest: np.ndarray | None) -> np.ndarray:
-    """[variable]: the first row that shows it can be negative, and 0 if the fitted record did.
+def _never_negative(preparation: Preparation, lowest: np.ndarray | None) -> np.ndarray:
+    """bool [variable]: nothing in the fitted record shows that it can be negative.
 
     `lowest` is in `Dataset` units, so it says nothing of a series whose cycles or trend were removed.
     """
-    columns, rows = preparation.columns, len(request.aligned.values)
+    columns = preparation.columns
     if lowest is None:
-        return np.zeros(len(columns.center), int)
+        return np.zeros(len(columns.center), bool)
     tolerance = ROUNDING * columns.spread * (1 + np.abs(np.nan_to_num(lowest)))
     steady = (np.abs(columns.spread_left - 1) < ROUNDING) & ~columns.copied
-    was_negative = (columns.center <= 0) | (
-        steady & (lowest * preparation.scale + columns.center < -tolerance)
-    )
-    first = np.where(was_negative, 0, rows)
-    for part in _parts(rows, VALUES_PER_PIECE // len(first)):
-        negative = request.restore(part).to_numpy() < -tolerance
-        first = np.minimum(first, np.where(negative.any(0), part.start + negative.argmax(0), rows))
-    return first
+    return (columns.center > 0) & ~(steady & (lowest * preparation.scale + columns.center < -tolerance))

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from scdm_dist.data.limits import memory_bytes
 from scdm_dist.errors import InputError
 from scdm_dist.files import atomic_path, local_path
 from scdm_dist.queries.forecast_rows import request_for
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
     from scdm_dist.forecasting.forecaster import PathForecaster
     from scdm_dist.model.forecaster import Forecaster
+    from scdm_dist.queries.forecast import Forecasts
     from scdm_dist.results.run import Run
 
 MOST_STEPS = 10_000
@@ -43,38 +45,42 @@ def last_forecast(run: Run, data: Any, horizon: int) -> tuple[Module, np.ndarray
     """
     from scdm_dist.attribution.surrogates.predictor import ScaledForecaster
     from scdm_dist.forecasting.forecaster import ForecastAt
-    from scdm_dist.forecasting.seasons import phases_of
 
     _check(horizon, None)
-    prepared, paths = run.preparation, _paths(run, None)
-    request = request_for(prepared, data, run.lag, 1, 1)
-    if len(request.rows) > 1:
+    prepared, found = run.preparation, forecasts(run, data, future=horizon, device="cpu")
+    request, paths = found.request, found.paths
+    if len(request.rows) > horizon:
         raise InputError(
-            f"The data has {len(request.rows)} sequences. Give the one whose forecast to explain."
+            f"The data has {len(request.rows) // horizon} sequences. Give the one whose forecast to explain."
         )
-    aligned, stop = request.aligned, request.rows[0]
-    phases = phases_of(aligned, request.restore, prepared, paths.arrays)[stop - 1] if paths.network else None
-    window = pd.DataFrame(aligned.values[max(aligned.bounds[-2], stop - paths.window) : stop])
-    module = ScaledForecaster(ForecastAt(paths, int(horizon), None, phases), prepared.center, prepared.scale)
-    return module, window.ffill().bfill().fillna(0).to_numpy()[None] * prepared.scale + prepared.center
+    origin, trust = (
+        request.rows[0] - 1,
+        found.proposals(request.rows[-1:], request.origins[-1:], [None])[1][0],
+    )
+    window = pd.DataFrame(request.values[max(request.bounds[-2], origin + 1 - paths.window) : origin + 1])
+    module = ForecastAt(paths, int(horizon), None, found.phases[origin], trust)
+    in_units = window.ffill().bfill().fillna(0).to_numpy()[None] * prepared.scale + prepared.center
+    return ScaledForecaster(module, prepared.center, prepared.scale), in_units
 
 
-def forecast_pieces(
+def forecasts(
     run: Run,
     data: Any,
     horizon: int = 1,
     quantile: float | None = None,
     future: int = 0,
     device: str | None = None,
-) -> Iterator[pd.DataFrame]:
-    """`Run.forecast`, some rows at a time. Bad input is refused before the first is asked for."""
+    memory: int | str | None = None,
+) -> Forecasts:
+    """What `Run.forecast` joins: `pieces(quantile)` gives its rows. Bad input is refused here."""
     _check(horizon, quantile, future)
-    request = request_for(run.preparation, data, run.lag, int(horizon), int(future))
+    budget = memory_bytes(memory)
+    request = request_for(run.preparation, data, run.lag, int(horizon), int(future), budget)
     from scdm_dist.execution.devices import choose_device  # after the checks, as torch loads slowly
-    from scdm_dist.queries.forecast import forecasts
+    from scdm_dist.queries.forecast import Forecasts
 
     fitted = ~np.isnan(run.result.target_facts["noise"])
-    return forecasts(_paths(run, quantile), run.preparation, request, fitted, quantile, choose_device(device))
+    return Forecasts(_paths(run, quantile), run.preparation, request, fitted, choose_device(device), budget)
 
 
 def write_pieces(pieces: Iterator[pd.DataFrame], path: Path | None) -> None:

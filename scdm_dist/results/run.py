@@ -127,17 +127,18 @@ class Run:
         horizon: int = 1,
         quantile: float | None = None,
         future: int = 0,
+        memory: int | str | None = None,
     ) -> pd.DataFrame:
         """Each row of `data` as forecast from the rows at least `horizon` steps before it, in its units.
 
         With `quantile`, the value that the row stays below with that probability. With `future`, only that
         many rows after the end of each sequence. The first `lag + horizon - 1` rows of a sequence are left
         out, as are variables that were not fitted. Where sequences share labels, the index is
-        (sequence, label).
+        (sequence, label). `memory` bounds the work, but not the table that is returned.
         """
-        from scdm_dist.results.forecast import forecast_pieces
+        from scdm_dist.results.forecast import forecasts
 
-        return pd.concat(forecast_pieces(self, data, horizon, quantile, future, device))
+        return pd.concat(forecasts(self, data, horizon, quantile, future, device, memory).pieces(quantile))
 
     def latent_scores(self) -> pd.DataFrame:
         """[latent, target]: how strongly each hidden driver acts on each variable."""

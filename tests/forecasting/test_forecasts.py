@@ -8,7 +8,6 @@ import scdm_dist as sd
 from scdm_dist.cli import forecast as forecast_command
 from scdm_dist.data.disk import lazy
 from scdm_dist.errors import InputError
-from scdm_dist.queries import forecast as queries
 from scdm_dist.queries import forecast_rows
 
 
@@ -118,12 +117,11 @@ def test_attribute_takes_a_run_and_explains_the_forecast_after_the_data(river, t
 
 
 @pytest.mark.parametrize("out", ["f.csv", "f.tsv.gz", "f.parquet"])
-def test_the_command_writes_in_pieces_what_the_saved_run_forecasts(river, trained, monkeypatch, out):
-    expected = trained.forecast(river[-90:], horizon=2, quantile=0.9)
+def test_the_command_writes_in_pieces_what_the_saved_run_forecasts(river, trained, out):
+    expected = trained.forecast(river[-1100:], horizon=2, quantile=0.9)
     trained.save("run")
-    river[-90:].to_csv("new.csv")
-    monkeypatch.setattr(queries, "VALUES_PER_PIECE", 100)
-    arguments = ["run", "new.csv", "--horizon", "2", "--quantile", "0.9", "--out", out]
+    river[-1100:].to_csv("new.csv")
+    arguments = ["run", "new.csv", "--horizon", "2", "--quantile", "0.9", "--out", out, "--memory", "1MiB"]
     CliRunner().invoke(forecast_command.command, arguments, catch_exceptions=False)
     if out == "f.parquet":
         written = pd.read_parquet(out)
@@ -141,9 +139,7 @@ def test_data_that_is_kept_on_disk_gets_the_same_forecasts(river, monkeypatch, o
     expected = run.forecast("new.parquet", **options)
     monkeypatch.setattr(forecast_rows, "room_for_data", lambda memory: 0)
     monkeypatch.setattr(lazy, "PIECE_VALUES", 210)
-    assert isinstance(
-        forecast_rows.request_for(run.preparation, daily, 2, 1, 0).aligned.offset, lazy.LazyArray
-    )
+    assert isinstance(forecast_rows.request_for(run.preparation, daily, 2, 1, 0).offset, lazy.LazyArray)
     pd.testing.assert_frame_equal(run.forecast("new.parquet", **options), expected, atol=1e-5)
 
 

@@ -126,7 +126,7 @@ def test_new_data_is_placed_in_the_season_of_the_fit(dated, cycles):
     )
     dataset, preparation = prepare(read(data[:400]), Config(lag=1, cycles=cycles))
     request = request_for(preparation, data[507:], 1, 1, 0)
-    phases = phases_of(request.aligned, request.restore, preparation, find_seasons(dataset))
+    phases = phases_of(request.index, request.bounds, request.readings, preparation, find_seasons(dataset))
     np.testing.assert_allclose(phases[:, 0], time[507:, 0] / 24 % 1, atol=1e-5)
 
 

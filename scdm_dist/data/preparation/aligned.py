@@ -23,6 +23,8 @@ class Aligned:
     offset: np.ndarray
     scale: np.ndarray
     """Like `offset`, in the data's units and broadcastable to `values`."""
+    level: np.ndarray
+    """The part of `offset` that may be learned from the rows before each one."""
     names: tuple[str, ...]
     columns: Columns
     sequences: pd.Index

@@ -48,8 +48,9 @@ class NewData:
         values -= columns.center
         values /= columns.spread
 
-        offset, gain = self._expected(values, fitted.baseline.of(chosen), columns.spread_left)
+        offset, gain, level = self._expected(values, fitted.baseline.of(chosen), columns.spread_left)
         offset += gain * columns.mean_left
+        level = (level + gain * columns.mean_left) * ~columns.calendar
         gain *= columns.spread_left
         if columns.calendar.any():  # the time is known, and is no deviation
             offset = np.where(columns.calendar & ~np.isnan(values), values, offset)
@@ -66,6 +67,7 @@ class NewData:
             recorded=grid.recorded,
             offset=offset,
             scale=gain * columns.spread,
+            level=level * columns.spread,
             names=fitted.names[chosen],
             columns=columns,
             sequences=labels[grid.subject],
@@ -167,22 +169,25 @@ class NewData:
 
     def _expected(
         self, values: np.ndarray, baseline: Baseline, spread: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         timing, shape = self._fitted.timing, values.shape
         varies = len(baseline.level) or timing.cycles or baseline.trending.any()
         offset, gain = (
             np.zeros(shape if varies else shape[1]),
             np.ones(shape if len(baseline.gain) else shape[1]),
         )
+        level = np.zeros(shape if len(baseline.level) or baseline.trending.any() else shape[1])
         for rows, sequence in self._sequences if varies else ():
-            offset[rows], own_gain = expected(values[rows], sequence, baseline, timing)
+            offset[rows], own_gain, learned = expected(values[rows], sequence, baseline, timing)
+            if level.ndim == 2:
+                level[rows] = learned
             if len(baseline.gain) and sequence.subject is None:
                 gain[rows] = np.where(
                     baseline.rescaled, gain_so_far((values[rows] - offset[rows]) / spread), 1
                 )
             elif len(baseline.gain):
                 gain[rows] = own_gain
-        return offset, gain
+        return offset, gain, level
 
 
 def _named(fitted: Preparation, series: Series) -> Series:

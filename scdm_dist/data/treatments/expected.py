@@ -24,10 +24,10 @@ class NewSequence:
 
 def expected(
     values: np.ndarray, sequence: NewSequence, baseline: Baseline, timing: Timing
-) -> tuple[Any, Any]:
-    """The offset and gain of a sequence of standardised values, each broadcastable to them.
+) -> tuple[Any, Any, Any]:
+    """The offset, gain and learned part of the offset of a standardised sequence, each broadcastable to it.
 
-    What the training data cannot say of it is taken from its own earlier rows.
+    What the training data cannot say of it is learned from its own earlier rows.
     """
     subject, positions = sequence.subject, sequence.positions
     level = baseline.level[subject] if subject is not None and len(baseline.level) else 0.0
@@ -50,9 +50,8 @@ def expected(
 
     unanchored = baseline.trending & (subject is None or not positions)
     unanchored |= baseline.levelled & (subject is None)
-    if unanchored.any():
-        offset = offset + unanchored * _mean_so_far(values - offset)
-    return offset, gain
+    learned = unanchored * _mean_so_far(values - offset) if unanchored.any() else 0.0
+    return offset + learned, gain, learned
 
 
 def gain_so_far(residual: np.ndarray) -> np.ndarray:
