@@ -19,6 +19,8 @@ CLEAR_SUM = 0.2
 """An edge has a sign if its coefficients add up to this share of their sizes."""
 OWN_SPREAD = 0.4
 """The prior standard deviation of a coefficient on the target's own past."""
+AMPLE_DATA = 20
+"""That prior fades out as the data become this many times as informative."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,8 @@ def _with_own_prior(whole: Moments, own: Tensor) -> Moments:
     # Few rows can be fitted exactly, so the variance counts one more row that nothing explains.
     unexplained = whole.gram[:, -1, -1] / whole.rows.clamp_min(1)
     variance = (fit.squared_error + unexplained) / (fit.freedom.clamp_min(0) + 1)
-    penalty = torch.nn.functional.pad(own * variance[:, None] / OWN_SPREAD**2, (0, 1))
+    penalty = variance[:, None] / OWN_SPREAD**2 - whole.gram.diagonal(dim1=1, dim2=2) / AMPLE_DATA
+    penalty = penalty.clamp_min(0) * torch.nn.functional.pad(own, (0, 1))
     return Moments(whole.gram + penalty.diag_embed(), whole.rows)
 
 

@@ -85,7 +85,7 @@ def test_a_forecast_uses_only_earlier_rows_of_its_own_sequence(dense, monkeypatc
     first, second = chain(30, 1), chain(20, 2)
     alone = dense.forecast(second)
     assert list(alone.index) == list(range(2, 20))
-    monkeypatch.setattr(forecast, "VALUES_PER_BATCH", 2000)
+    monkeypatch.setattr(forecast, "MOST_MEMORY", 2000)
     np.testing.assert_allclose(dense.forecast([first, second[list("edcba")]])[28:], alone, atol=1e-5)
     second.iloc[-1] = np.nan
     np.testing.assert_allclose(dense.forecast(second), alone, atol=1e-5)
