@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import signal
 import sys
 import warnings
@@ -58,5 +59,7 @@ def main() -> None:
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
     keep_freed_memory()
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8")  # as files are; Windows' default cannot hold every name
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     scdm(prog_name="scdm")

@@ -2,6 +2,9 @@
 
 import os
 import shutil
+import subprocess
+import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -82,6 +85,14 @@ def test_checks_of_a_read_only_run_are_printed_and_not_stored(monkeypatch):
     monkeypatch.setattr("os.access", lambda path, mode: mode != os.W_OK)  # root could write anyway
     result = call("evaluate", "run", "--data", "data.csv", "--no-refit")
     assert result.stdout.startswith(("Strong", "Fair", "Weak")) and not Path("run/checks.json").exists()
+
+
+def test_piped_output_is_utf8_whatever_the_locale():
+    run = sd.load("run")
+    renamed = replace(run, preparation=replace(run.preparation, names=("気温", "b")))
+    command = [sys.executable, "-m", "scdm_dist", "edges", renamed.save("renamed")]
+    printed = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert "気温,b," in printed.decode()
 
 
 def test_compare_fits_a_run_and_writes_its_files():
