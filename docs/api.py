@@ -67,11 +67,13 @@ def attributes(kind: type) -> Iterator[tuple[str, str]]:
 def result(name: str, kind: type) -> Iterator[str]:
     yield f"## `{kind.__name__}`"
     yield prose(inspect.getdoc(kind) or "")
-    public = [(f"`{name}.{field}`", text) for field, text in attributes(kind) if not field.startswith("_")]
-    yield table(("Attribute", "Meaning"), public)
-    for method, member in vars(kind).items():
-        if inspect.isfunction(member) and not method.startswith("_"):
-            yield entry(f"{name}.{method}", member)
+    rows = [(f"`{name}.{field}`", text) for field, text in attributes(kind) if not field.startswith("_")]
+    rows += [
+        (call(f"{name}.{method}", member), inspect.getdoc(member) or "")
+        for method, member in vars(kind).items()
+        if inspect.isfunction(member) and not method.startswith("_")
+    ]
+    yield table(("Member", "Meaning"), rows)
 
 
 def settings() -> Iterator[str]:
@@ -80,10 +82,10 @@ def settings() -> Iterator[str]:
     for group in sd.Config.__bases__:
         yield f"### {group.__name__.removesuffix('Settings')} settings"
         rows = [
-            (f"`{name}`", "" if field.default in (None, ()) else f"`{field.default}`", field.description)
+            (f"`{name}`" if field.default in (None, ()) else f"`{name}={field.default}`", field.description)
             for name, field in group.model_fields.items()
         ]
-        yield table(("Setting", "Default", "Meaning"), rows)
+        yield table(("Setting and default", "Meaning"), rows)
 
 
 def commands() -> Iterator[str]:
@@ -91,7 +93,7 @@ def commands() -> Iterator[str]:
     for name in scdm.list_commands(root):
         command = scdm.get_command(root, name)
         arguments = command.collect_usage_pieces(click.Context(command))[1:]
-        rows.append((f"`{' '.join(['scdm', name, *arguments])}`", command.help))
+        rows.append((f"`{' '.join(['scdm', name, *arguments])}`", command.short_help))
     yield "## Commands"
     yield "`scdm COMMAND --help` lists a command's options."
     yield table(("Command", "What it does"), rows)

@@ -47,16 +47,13 @@ def check_graph(
     """Does the graph forecast the later rows of `data` better than control graphs, and are its edges short?
 
     Args:
-        coordinates: A table of names with latitude and longitude, or x and y. By default, the run's.
-        top_k: Check this many of the strongest edges. By default, forecasts use the selected graph, and
-            distances as many top edges as there are variables.
-        refit: Find the graph again from the earlier rows alone, since one that was chosen on the later rows
-            would be flattered by them. By default, whenever the run has learned from `data`'s later rows.
-        most_targets: A refit seeks the parents of at most this many random targets, among all variables.
-            Their forecasts are then the ones checked, with their share of `top_k`.
+        coordinates: By default, the run's.
+        top_k: Check this many of the strongest pairs. By default, forecasts use the selected graph, and
+            distances one top edge per variable.
+        refit: Find the graph again from the earlier rows. By default, if the run has seen the later ones.
+        most_targets: A refit checks at most this many random targets, with their share of `top_k`.
         seed: Fixes those targets, the random graph and the random pairs.
-        memory: Working memory per process, as in `fit`.
-        where: For the refit: `workers`, `address`, `device` and `progress`, as in `fit`.
+        where: `workers`, `address`, `device` and `progress`, which like `memory` are as in `fit`.
     """
     if most_targets < 1:
         raise InputError(f"most_targets must be at least 1, not {most_targets}.")

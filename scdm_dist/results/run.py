@@ -35,12 +35,12 @@ class Run:
     preparation: Preparation
     result: FitResult
     timings: dict[str, float] = field(default_factory=dict)
-    """Seconds per stage. `train` is the meta-training loop without validation."""
+    """Seconds per stage. `train` leaves out validation."""
     peak_memory: dict[str, float] = field(default_factory=dict)
     """Bytes, for the process that ran the fit."""
     path: Path | None = None
     data: str = ""
-    """The files that it was fitted on, as they were named. Empty for data given in Python."""
+    """The files that it was fitted on, if any."""
 
     def __repr__(self) -> str:
         return f"<Run of preset {self.config.preset}: {len(self.names):,} variables, lag {self.lag}>"
@@ -110,7 +110,7 @@ class Run:
         return pd.DataFrame(columns, pd.Index(self.names, name="target")).dropna(how="all")
 
     def model(self) -> Forecaster:
-        """The fitted equations as a torch module, in standardised units: by default a `StructuralModel`."""
+        """The fitted equations as a torch module, in standardised units."""
         return load_preset(self.config.preset).model(self.result.model).eval()
 
     def forecaster(self, horizon: int | None = None, quantile: float | None = None) -> Forecaster:
@@ -131,10 +131,9 @@ class Run:
     ) -> pd.DataFrame:
         """Each row of `data` as forecast from the rows at least `horizon` steps before it, in its units.
 
-        With `quantile`, the value that the row stays below with that probability. With `future`, only that
-        many rows after the end of each sequence. The first `lag + horizon - 1` rows of a sequence are left
-        out, as are variables that were not fitted. Where sequences share labels, the index is
-        (sequence, label). `memory` bounds the work, but not the table that is returned.
+        `quantile` gives that quantile, and `future` only that many rows after the end of each sequence.
+        Unfitted variables are left out. Where sequences share labels, the index is (sequence, label).
+        `memory` bounds the work, but not the table that is returned.
         """
         from scdm_dist.results.forecast import forecasts
 
