@@ -51,6 +51,12 @@ def _peaks(table: pd.DataFrame) -> pd.DataFrame:
     return moved.loc[moved.effect.abs().groupby(moved.target, sort=False).idxmax()]
 
 
+def _in_doubt(peaks: pd.DataFrame) -> str:
+    """A path in the graph reaches a variable even where the effect cannot be told from 0."""
+    doubtful = int(((peaks.low <= 0) & (peaks.high >= 0)).sum())
+    return f" For {doubtful:,} of the {len(peaks):,}, the interval includes 0." if doubtful else ""
+
+
 def _banded(title: str, rows: pd.DataFrame, x: str, y_label: str) -> Chart:
     return line_chart(title, rows.set_index(x)[["effect"]], y_label, {"effect": (rows.low, rows.high)})
 
@@ -127,7 +133,7 @@ def _effects(table: pd.DataFrame) -> Section:
         conclusion = (
             f"A move of {size:g} in {source} reaches {count(len(peaks), 'variable')} within "
             f"{count(horizon, 'step')}. It moves {first.target} by {_with_interval(first)} "
-            f"at step {first.step}."
+            f"at step {first.step}.{_in_doubt(peaks)}"
         )
     meanings = {
         "target": RESPONDER,
@@ -198,7 +204,7 @@ def _what_if(table: pd.DataFrame, data: str) -> Section:
         conclusion = (
             f"It moves {count(len(peaks), 'other variable')}. At {times(pd.Index([first.time]))}, "
             f"{first.target} is {number(first['with'])} and not {number(first.without)}: "
-            f"a difference of {_with_interval(first)}."
+            f"a difference of {_with_interval(first)}.{_in_doubt(peaks)}"
         )
     figures: list[Chart | Bars] = []
     for name in peaks.target[:PANELS]:

@@ -75,6 +75,12 @@ def test_coefficients_show_a_link_of_unknown_direction_and_count_no_own_past_as_
     assert section.table.columns[-1].name == "directed" and "goes with" in section.conclusion
 
 
+def test_a_response_that_could_be_zero_is_said_to_be():
+    table = sd.load("run").effects(SOURCE)
+    assert "includes 0" not in effects.section(table).conclusion
+    assert effects.section(table.assign(low=-1.0)).conclusion.endswith("1 of the 1, the interval includes 0.")
+
+
 def test_row_numbers_do_not_read_as_years():
     data = pd.read_csv("data.csv")[[SOURCE, "b"]]
     section = effects.section(sd.load("run").what_if(data, {SOURCE: 2}, horizon=3))
