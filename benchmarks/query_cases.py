@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from scdm_dist.simulators.generic import CURVES
+from scdm_dist.simulators.generic import CURVES, DRIVER_MEMORY
 from scdm_dist.simulators.network import BURN_IN, Links, random_pairs, signed, stabilise
 
 LAG = 3
@@ -19,18 +19,33 @@ class Network:
     own: np.ndarray
     links: Links
     shapes: np.ndarray
+    hidden: int = 0
+    """The last so many variables are drivers that no table shows."""
+    within: tuple[tuple[int, int, float], ...] = ()
+    """Same-step links as (source, target, weight), parents first."""
+    heavy_tails: bool = False
 
     @classmethod
-    def random(cls, random, variables, curved=False, parents=2):
-        sources, targets = random_pairs(random, variables, parents)
+    def random(cls, random, variables, curved=False, hidden=0, same_step=False, heavy_tails=False):
+        """Two lagged parents each. With `same_step`, every second variable has a third within the step."""
+        sources, targets = random_pairs(random, variables, 2)
         lags, weights = random.integers(1, LAG + 1, len(sources)), signed(random, 0.25, 0.45, len(sources))
-        own = random.uniform(0.2, 0.5, (1, variables))
-        own, links = stabilise(own, Links(variables, sources, targets, lags, weights), radius=0.9)
-        return cls(own[0], links, random.integers(len(SHAPES) if curved else 1, size=len(sources)))
+        own = np.append(random.uniform(0.2, 0.5, variables), np.full(hidden, DRIVER_MEMORY))
+        links = Links(variables + hidden, sources, targets, lags, weights)
+        shapes = random.integers(len(SHAPES) if curved else 1, size=len(sources))
+        for driver in range(variables, variables + hidden):
+            moved = random.choice(variables, variables // 2, replace=False)
+            lags, weights = random.integers(1, LAG + 1, len(moved)), signed(random, 0.5, 1, len(moved))
+            links += Links(links.nodes, np.full(len(moved), driver), moved, lags, weights)
+        own, links = stabilise(own[None], links, radius=0.75 if same_step else 0.9)
+        children = range(1, variables, 2) if same_step else ()
+        within = tuple((random.integers(child), child, signed(random, 0.4, 0.7, 1)[0]) for child in children)
+        shapes = np.pad(shapes, (0, len(links.weights) - len(shapes)))
+        return cls(own[0], links, shapes, hidden, within, heavy_tails)
 
     @property
     def names(self):
-        return np.array([f"x{i}" for i in range(len(self.own))])
+        return np.array([f"x{i}" for i in range(len(self.own) - self.hidden)])
 
     def run(self, history, noise, hold=None, factors=None):
         """[time, variable, path] after `history`. `hold` is (variable, value). `factors(t)` scale links."""
@@ -43,10 +58,14 @@ class Network:
             states[t] += self.own[:, None] * states[t - 1] + self.links.deliver(read)
             if hold:
                 states[t, hold[0]] = hold[1]
+            for source, target, weight in self.within:
+                if not hold or target != hold[0]:
+                    states[t, target] += weight * states[t, source]
         return states[LAG:]
 
     def noise(self, random, rows, paths=1):
-        return random.standard_normal((rows, len(self.own), paths))
+        shape = rows, len(self.own), paths
+        return random.standard_t(3, shape) / 3**0.5 if self.heavy_tails else random.standard_normal(shape)
 
     def record(self, random, rows, paths=1, factors=None):
         settling = None if factors is None else lambda t: factors(max(t - BURN_IN, 0))
@@ -55,7 +74,7 @@ class Network:
         ]
 
     def table(self, values):
-        return pd.DataFrame(values[..., 0], columns=self.names)
+        return pd.DataFrame(values[:, : len(self.names), 0], columns=self.names)
 
     def response(self, random, source, horizon, paths=4000):
         """[step, variable]: the mean change that one more unit of `source` makes, found by making it."""
@@ -70,7 +89,7 @@ class Network:
 
         In turn, a planted link flips its sign, vanishes, appears or doubles.
         """
-        picked = random.choice(len(self.links.weights), count, replace=False)
+        picked = random.choice((self.links.sources < len(self.names)).sum(), count, replace=False)
         factors = np.ones((2, len(self.links.weights)))
         factors[:, picked] = np.array([(1, -1), (1, 0), (0, 1), (0.5, 1.5)])[np.arange(count) % 4].T
         weights = self.links.weights.copy()
@@ -83,19 +102,20 @@ class Network:
         )
 
 
-def coverage(random, fit, curved, variables=12, rows=2000, horizon=6):
+def coverage(random, fit, variables=12, rows=2000, horizon=6, **system):
     """Whether each 90% interval held what a real intervention did, for the targets that it moves."""
-    network = Network.random(random, variables, curved)
+    network = Network.random(random, variables, **system)
     values = network.record(random, rows)
     data = network.table(values)
     run, held = fit(data), {}
 
     def count(kind, table, truth, moved, ends=("low", "high")):
         low, high = (table.pivot(index="step", columns="target", values=end)[network.names] for end in ends)
+        truth, moved = truth[:, :variables], moved[:, :variables]
         held.setdefault(kind, []).extend(((low <= truth) & (truth <= high)).to_numpy()[moved])
 
     for source in random.choice(variables, 3, replace=False):
-        name, others = network.names[source], np.arange(variables) != source
+        name, others = network.names[source], np.arange(len(network.own)) != source
         truth = network.response(random, source, horizon)
         count("effects", run.effects(name, horizon), truth, (np.abs(truth) > 1e-3) & others)
 
@@ -127,9 +147,9 @@ def regimes(random, differences, variables=100, rows=3000, period=48):
     return data, np.array(["quiet", "busy"])[busy], set(network.pairs(picked))
 
 
-def changing(random, changes, variables=100, rows=4000, first=0.2):
+def changing(random, changes, variables=100, rows=4000, first=0.2, **system):
     """One record, and the row at which each planted link changes."""
-    network, picked, factors = Network.random(random, variables).planted(random, changes)
+    network, picked, factors = Network.random(random, variables, **system).planted(random, changes)
     times = np.zeros(factors.shape[1], int)
     times[picked] = random.integers(first * rows, 0.8 * rows, changes)
     values = network.record(random, rows, factors=lambda t: np.where(t < times, *factors)[:, None])

@@ -88,7 +88,7 @@ def test_a_full_graph_gives_the_responses_and_errors_of_statsmodels_var():
 @pytest.mark.parametrize("curved", [False, True], ids=["linear", "curved"])
 def test_intervals_cover_what_real_interventions_do(curved):
     systems = [
-        coverage(np.random.default_rng(seed), fit, curved, variables=8, rows=1500) for seed in range(10)
+        coverage(np.random.default_rng(seed), fit, curved=curved, variables=8, rows=1500) for seed in range(10)
     ]
     for question in systems[0]:
         assert 0.85 <= np.concatenate([system[question] for system in systems]).mean() <= 0.95, question

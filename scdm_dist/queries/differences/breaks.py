@@ -73,6 +73,7 @@ class BreakTests:
             "times": columns.new_zeros(*columns.shape, 3),
             "ratio": ratio,
             "freedom": freedom,
+            "earlier_rows": segments.rows[:, 0] * added,
         }
         # [target, step, regressor]: what adds up to the coefficient before each step, and after it
         same = (steps.columns[:, None] == columns[..., None]) & steps.used[:, None]

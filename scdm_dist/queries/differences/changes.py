@@ -1,9 +1,12 @@
 """When edges appeared, vanished or changed."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from scdm_dist.errors import InputError
+from scdm_dist.files import Arrays
 from scdm_dist.queries.differences.breaks import BreakTests
 from scdm_dist.queries.differences.earlier import Earlier
 from scdm_dist.queries.differences.groups import CellFits
@@ -53,6 +56,8 @@ def changes(survey: Survey, times: pd.Index, since: bool) -> pd.DataFrame:
     survey.nominate(segments * parts // count, contrasts)
     work = BreakTests(survey.in_record(segments), survey.in_record(ticks), survey.unplaced, earlier)
     result, terms = survey.map(work, survey.gram_bytes(count)), survey.terms()
+    if since and _has_estimated_series(survey):
+        result["wald"] = np.minimum(result["wald"], _wald_without_components(survey, work, result))
     terms = terms.assign(
         contrasts=1, **{name: result[name][terms.row, terms.slot] for name in ("ratio", "freedom")}
     )
@@ -93,11 +98,37 @@ def changes(survey: Survey, times: pd.Index, since: bool) -> pd.DataFrame:
     return table
 
 
+def _has_estimated_series(survey: Survey) -> bool:
+    return bool({"hidden drivers", "instrument"} & set(survey.mechanisms.result.treatments))
+
+
+def _wald_without_components(survey: Survey, work: BreakTests, found: Arrays) -> np.ndarray:
+    """[target, step]: the evidence for a step in the same term, if neither side has any component.
+
+    Drivers and instruments come out differently in new data, and move the coefficients with them. Without
+    them, both sides are the very same regression, but one change spills over to other edges. So a change in
+    one of the run's terms must show both ways.
+    """
+    state, targets = survey.state, survey.dataset.targets
+    known = np.arange(state.chosen.shape[1]) < survey.known[:, None]
+    plain = replace(survey, state=replace(state, components=(), chosen=state.chosen * known))
+    earlier = Earlier.of(survey.mechanisms.result, adjusted=False)
+    earlier.rows[targets] = found["earlier_rows"]
+    other = plain.map(replace(work, earlier=earlier), survey.gram_bytes(MOST_SEGMENTS))
+    same = (found["slot"][..., None] == other["slot"][:, None]) & other["found"][:, None]
+    apart = np.abs(found["times"][..., :1] - other["times"][:, None, :, 0])
+    apart = np.where(same & found["found"][..., None], apart, np.inf)
+    same &= apart == apart.min(1, keepdims=True)  # each step confirms only the nearest
+    ratios = np.take_along_axis(found["ratio"].clip(min=1) / other["ratio"].clip(min=1), found["slot"], 1)
+    wald = (same * other["wald"][:, None]).max(2) * ratios
+    return np.where(found["slot"] < survey.known[targets, None], wald, np.inf)
+
+
 def _earlier(survey: Survey) -> tuple[Earlier, list[str]]:
-    """Hidden drivers and the like come out differently in new data, and move the coefficients with them."""
+    """Where the run's model is not exact, its coefficients err by more than its variances say."""
     result, targets = survey.mechanisms.result, survey.dataset.targets
     earlier = Earlier.of(result)
-    if not (result.measures.get("misfit") or {"hidden drivers", "instrument"} & set(result.treatments)):
+    if not (result.measures.get("misfit") or _has_estimated_series(survey)):
         return earlier, []
     fits = survey.map(CellFits(np.zeros(survey.dataset.rows, np.int32)), survey.gram_bytes(1))
     wanted = Earlier(*(each[targets] for each in earlier))
