@@ -13,6 +13,7 @@ from scdm_dist.queries.differences.groups import CellFits
 from scdm_dist.queries.differences.probability import probabilities, selected
 from scdm_dist.queries.differences.steps import SHORTEST
 from scdm_dist.queries.differences.survey import Survey
+from scdm_dist.queries.interventions.uncertainty import has_estimated_series
 
 MOST_SEGMENTS, FEWEST_SEGMENT_ROWS = 32, 15
 SCANNED_PARTS = 6
@@ -56,7 +57,7 @@ def changes(survey: Survey, times: pd.Index, since: bool) -> pd.DataFrame:
     survey.nominate(segments * parts // count, contrasts)
     work = BreakTests(survey.in_record(segments), survey.in_record(ticks), survey.unplaced, earlier)
     result, terms = survey.map(work, survey.gram_bytes(count)), survey.terms()
-    if since and _has_estimated_series(survey):
+    if since and has_estimated_series(survey.mechanisms.result):
         result["wald"] = np.minimum(result["wald"], _wald_without_components(survey, work, result))
     terms = terms.assign(
         contrasts=1, **{name: result[name][terms.row, terms.slot] for name in ("ratio", "freedom")}
@@ -98,10 +99,6 @@ def changes(survey: Survey, times: pd.Index, since: bool) -> pd.DataFrame:
     return table
 
 
-def _has_estimated_series(survey: Survey) -> bool:
-    return bool({"hidden drivers", "instrument"} & set(survey.mechanisms.result.treatments))
-
-
 def _wald_without_components(survey: Survey, work: BreakTests, found: Arrays) -> np.ndarray:
     """[target, step]: the evidence for a step in the same term, if neither side has any component.
 
@@ -128,7 +125,7 @@ def _earlier(survey: Survey) -> tuple[Earlier, list[str]]:
     """Where the run's model is not exact, its coefficients err by more than its variances say."""
     result, targets = survey.mechanisms.result, survey.dataset.targets
     earlier = Earlier.of(result)
-    if not (result.measures.get("misfit") or _has_estimated_series(survey)):
+    if not (result.measures.get("misfit") or has_estimated_series(result)):
         return earlier, []
     fits = survey.map(CellFits(np.zeros(survey.dataset.rows, np.int32)), survey.gram_bytes(1))
     wanted = Earlier(*(each[targets] for each in earlier))

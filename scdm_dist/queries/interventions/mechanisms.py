@@ -32,7 +32,7 @@ class Mechanisms:
         self.names = np.array(preparation.names, object)
         self.has_errors = "covariance" in result.model
         if self.has_errors:
-            arrays, self.root = with_uncertainty(result.model)
+            arrays, self.root = with_uncertainty(result)
         else:
             arrays = result.model | {"adjusted": result.model["coefficients"]}
             self.root = sparse.csr_array((len(arrays["terms"]), 1), dtype=np.float32)

@@ -1,4 +1,7 @@
-"""How far the fitted equations may be from the true ones: by sampling error, and by curves that they miss.
+"""How far the fitted equations may be from the true ones: by sampling error, and by what the fit may have got wrong.
+
+An edge with probability p errs by its whole size b with probability 1 - p, which adds (1 - p) b² to its
+variance. Drivers and instruments are estimates, so a share of the bias that they remove is taken to remain.
 
 The line and the three curves of a source at one lag are the first orthonormal functions of a series: two odd
 (c1, c3) and two even (c2, c4). As with any series, what follows is judged from the last coefficients:
@@ -14,6 +17,7 @@ from scipy import sparse
 
 from scdm_dist.files import Arrays
 from scdm_dist.model import terms as codes
+from scdm_dist.model.result import FitResult
 
 ODD, EVEN = codes.CURVE + 1, codes.CURVE + 2
 ODD_REST, EVEN_REST = 0.6, 0.8
@@ -22,10 +26,14 @@ LEFT_OUT = 2.0
 """The spread of a coefficient that is anywhere within the 3.5 standard errors from which it is chosen."""
 COMMON = 0.1
 """The share of curved edges from which the straight ones are suspected of faint curves too."""
+SURE = 0.95
+"""From this probability, an edge's absence lies outside the usual intervals."""
+BIAS_LEFT = 0.05
 
 
-def with_uncertainty(arrays: Arrays) -> tuple[Arrays, sparse.csr_array]:
+def with_uncertainty(result: FitResult) -> tuple[Arrays, sparse.csr_array]:
     """The model with its left-out functions, and R [term, any], where R Rᵀ is `adjusted`'s covariance."""
+    arrays = result.model
     terms, targets, coefficients = arrays["terms"], arrays["targets"], arrays["adjusted"]
     sampling = _root(targets, arrays["covariance"])
     errors = np.sqrt(sampling.power(2).sum(1))
@@ -72,9 +80,39 @@ def with_uncertainty(arrays: Arrays) -> tuple[Arrays, sparse.csr_array]:
         "coefficients": np.append(arrays["coefficients"], added),
         "adjusted": np.append(coefficients, added),
     }
-    sampling.resize((len(extra), len(terms)))
-    root = sparse.hstack((sampling, sparse.diags_array(extra).tocsc()[:, extra > 0]), "csr", np.float32)
+    fitted = sparse.hstack((sampling, _doubtful_edges(result), _remaining_bias(result)), "csr")
+    fitted.resize((len(extra), fitted.shape[1]))
+    root = sparse.hstack((fitted, sparse.diags_array(extra).tocsc()[:, extra > 0]), "csr", np.float32)
     return arrays | whole, root
+
+
+def has_estimated_series(result: FitResult) -> bool:
+    return bool({"hidden drivers", "instrument"} & set(result.treatments))
+
+
+def _doubtful_edges(result: FitResult) -> sparse.csr_array:
+    """[term, edge]: the terms of an edge are there or absent together."""
+    model, posterior = result.model, result.posterior
+    assert posterior.sources is not None
+    targets, sources = model["targets"], codes.variable_of(model["terms"])
+    slots = (posterior.sources[targets] == sources[:, None]) & posterior.facts["selected"][targets]
+    doubt = (slots * (1 - posterior.facts["linked"][targets])).sum(1)
+    errors = model["adjusted"] * np.sqrt(doubt.clip(min=0)) * (doubt > 1 - SURE)
+    return _together(errors, (targets << 32) + sources)
+
+
+def _remaining_bias(result: FitResult) -> sparse.csr_array:
+    """[term, equation]"""
+    model = result.model
+    removed = (model["coefficients"] - model["adjusted"]) * has_estimated_series(result)
+    return _together(BIAS_LEFT * removed, model["targets"])
+
+
+def _together(errors: np.ndarray, groups: np.ndarray) -> sparse.csr_array:
+    """[term, group]: `errors` that come from one draw for each group."""
+    rows = np.flatnonzero(errors)
+    kept, columns = np.unique(groups[rows], return_inverse=True)
+    return sparse.csr_array((errors[rows], (rows, columns)), shape=(len(errors), len(kept)))
 
 
 def _root(targets: np.ndarray, stored: np.ndarray) -> sparse.csr_array:
