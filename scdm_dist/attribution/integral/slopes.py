@@ -5,12 +5,16 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from scdm_dist.attribution.integral.gradients import depends_on, pullback
 from scdm_dist.attribution.integral.path import Paths
 
 Outputs = Callable[[Tensor], Tensor]
 """From points to [point, output]."""
+SHORTEST_SKIPPED = 4
+"""Up to this many features, to try each costs about as much as to test that none matters."""
+GROUPS = (256, 16)
 
 
 class Gradients:
@@ -69,12 +73,11 @@ class Differences:
         slopes = steps / distance.where(distance != 0, 1)[..., None]
         if least is not None:
             width = least.expand(self.shape).flatten()
-            point, feature = (distance.abs() < width).nonzero().unbind(1)
-            wide = self._across((low + high) / 2, point, feature, width) / count
-            own = slopes[point, feature]
+            short = distance.abs() < width
+            own, wide = slopes[short], self._across((low + high) / 2, short, width, slopes.shape[2])[short] / count
             smooth = (own - wide).abs() <= wide.abs() / 2
             # The wider step may leave the model's domain.
-            slopes[point, feature] = own.where(smooth | ~wide.isfinite(), wide)
+            slopes[short] = own.where(smooth | ~wide.isfinite(), wide)
         missed = (steps - slopes * distance[..., None]).unflatten(0, (len(start), -1)).sum(1)
         self.remainder = missed.mT.unflatten(2, self.shape)
         """[path, output, ...]"""
@@ -87,31 +90,75 @@ class Differences:
         return iter(self.slopes)
 
     def _walk(self, low: Tensor, high: Tensor, backwards: Tensor) -> Tensor:
-        """[stretch, feature, output]: d_i."""
-        features = low.shape[1]
-        turn = torch.arange(features, device=low.device)
+        """[stretch, feature, output]: d_i. Runs of features are halved until they move nothing, or are one."""
+        features, device = low.shape[1], low.device
+        turn = torch.arange(features, device=device)
         turn = torch.where(backwards[:, None], turn.flip(0), turn)
 
-        def corners(rows: Tensor) -> Tensor:
-            stretch, moved = rows // (features + 1), rows % (features + 1)
-            return torch.where(turn[stretch] < moved[:, None], high[stretch], low[stretch])
+        def at(stretch: Tensor, moved: Tensor, partly: Tensor | None = None) -> Tensor:
+            """With the first `moved` features at the stretch's end, and those up to `partly` on their way."""
 
-        values = self._evaluate(corners, len(low) * (features + 1), low.device)
-        return values.unflatten(0, (len(low), -1)).diff(dim=1).take_along_dim(turn[..., None], 1)
+            def points(rows: Tensor) -> Tensor:
+                turns, start, end = (each[stretch[rows]] for each in (turn, low, high))
+                if partly is not None:
+                    start = start.lerp(end, _uneven(features, device) * (turns < partly[rows, None]))
+                return torch.where(turns < moved[rows, None], end, start)
 
-    def _across(self, middle: Tensor, point: Tensor, feature: Tensor, width: Tensor) -> Tensor:
-        """[pair, output]: the central difference of each `feature` at its `point`."""
+            return self._evaluate(points, len(stretch), device)
 
-        def sides(rows: Tensor) -> Tensor:
-            moved = feature[rows // 2, None]
-            return middle[point[rows // 2]].scatter_add_(1, moved, width[moved] * (rows[:, None] % 2 - 0.5))
+        stretch = torch.arange(len(low), device=device)
+        first, last = 0 * stretch, 0 * stretch + features
+        before, after = at(stretch.repeat(2), torch.cat((first, last))).chunk(2)
+        steps = before.new_zeros(len(low), features, before.shape[1])
+        while True:
+            single = last - first == 1
+            steps[stretch[single], first[single]] = (after - before)[single]
+            still = (after == before).all(1) & (last - first > SHORTEST_SKIPPED)
+            if still.any():  # two features may cancel, but not also when they move by uneven shares
+                still[still.clone()] = (at(stretch[still], first[still], last[still]) == before[still]).all(1)
+            stretch, first, last, before, after = (
+                each[~(single | still)] for each in (stretch, first, last, before, after)
+            )
+            if not len(stretch):
+                return steps.take_along_dim(turn[..., None], 1)
+            between = at(stretch, middle := (first + last) // 2)
+            stretch, first, last = stretch.repeat(2), torch.cat((first, middle)), torch.cat((middle, last))
+            before, after = torch.cat((before, between)), torch.cat((between, after))
 
-        if not len(point):
-            return middle.new_zeros(0, 1)
-        values = self._evaluate(sides, 2 * len(point), middle.device)
-        return (values[1::2] - values[::2]) / width[feature, None]
+    def _across(self, middle: Tensor, short: Tensor, width: Tensor, outputs: int) -> Tensor:
+        """[point, feature, output]: the central difference of the `short` [point, feature] at `middle`."""
+        features, device = short.shape[1], short.device
+        number = torch.arange(features, device=device)
+
+        def differences(point: Tensor, group: Tensor, size: int, moves: Tensor) -> Tensor:
+            def sides(rows: Tensor) -> Tensor:
+                at, side = point[rows // 2], rows[:, None] % 2 - 0.5
+                moved = short[at] & (number // size == group[rows // 2, None])
+                return middle[at].addcmul_(moves * side, moved)
+
+            values = self._evaluate(sides, 2 * len(point), device)
+            return values[1::2] - values[::2]
+
+        # Groups that move nothing together need not be tried one by one.
+        for size in (size for size in GROUPS if size < features):
+            groups = pad(short, (0, -features % size)).unflatten(1, (-1, size)).any(2)
+            if groups.any():
+                point, group = groups.nonzero().unbind(1)
+                moves = width * (1 + _uneven(features, device) / 20)
+                groups[point, group] = (differences(point, group, size, moves) != 0).any(1)
+                short = short & groups[:, number // size]
+        slopes = middle.new_zeros(*short.shape, outputs)
+        if short.any():
+            point, feature = short.nonzero().unbind(1)
+            slopes[point, feature] = differences(point, feature, 1, width) / width[feature, None]
+        return slopes
 
     @torch.no_grad()
     def _evaluate(self, points: Callable[[Tensor], Tensor], count: int, device: torch.device) -> Tensor:
         pieces = torch.arange(count, device=device).split(self.batch)
         return torch.cat([self.outputs(points(rows).unflatten(1, self.shape)).double() for rows in pieces])
+
+
+def _uneven(count: int, device: torch.device) -> Tensor:
+    """Numbers between 0 and 1 of which no small sum or difference is 0."""
+    return torch.arange(1, count + 1, device=device, dtype=torch.float64).sqrt().mul(1000).sin().square()
