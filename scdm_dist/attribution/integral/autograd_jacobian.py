@@ -26,7 +26,7 @@ class TracedMechanisms:
     order: None = None
     best_points: None = None
 
-    def along(self, paths: Paths, read: Callable[[], Tensor]) -> Jacobian:
+    def along(self, paths: Paths, read: Tensor) -> Jacobian:
         return _WholeJacobian(self.function, paths.points(self.dtype), len(paths.start))
 
 
@@ -47,9 +47,9 @@ class StepMechanisms:
         self.forecaster, self.point_bytes = forecaster, point_bytes
         self._parts: dict[int, tuple[Tensor, _Part]] = {}
 
-    def along(self, paths: Paths, read: Callable[[], Tensor]) -> Jacobian:
+    def along(self, paths: Paths, read: Tensor) -> Jacobian:
         points = paths.points(self.forecaster.input_dtype)
-        return _StepJacobian(self._part, self.forecaster.window, points, len(paths.start), read())
+        return _StepJacobian(self._part, self.forecaster.window, points, len(paths.start), read)
 
     def _part(self, step: int, needed: Tensor) -> _Part:
         """Most chunks need the same variables as the one before."""

@@ -5,7 +5,6 @@ J = slopes of the basis (dense, per variable) times weights (sparse, the same at
 
 import math
 import weakref
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -113,7 +112,7 @@ class EdgeMechanisms:
         in_cache = max(64, torch.get_num_threads() * CACHE_BYTES // step_bytes, len(graph.levels) // 2)
         self.best_points = in_cache if self._memory.device.type == "cpu" else None
 
-    def along(self, paths: Paths, read: Callable[[], Tensor]) -> "_EdgeJacobian":
+    def along(self, paths: Paths, read: Tensor) -> "_EdgeJacobian":
         shape = (*self._shape, paths.positions.numel())
         if len(self._memory) < math.prod(shape):
             self._memory = self._memory.new_empty(math.prod(shape))

@@ -10,7 +10,6 @@ At every point the terms sum to g . v, whatever the surrogate. Near a window's s
 was inherited from before the window. The same integrals with e in place of u give its credit.
 """
 
-from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Literal, NamedTuple, Protocol
 
@@ -33,21 +32,14 @@ class Paths(NamedTuple):
     weights: Tensor
     """[point]."""
 
+    def among(self, some: slice) -> "Paths":
+        return Paths(self.start[some], self.change[some], self.positions[some], self.weights)
+
     def points(self, dtype: torch.dtype) -> Tensor:
         """[path * point, ...]."""
         start, change = (ends.flatten(1).to(dtype)[:, None] for ends in (self.start, self.change))
         points = (self.positions.to(dtype)[..., None] * change).add_(start)
         return points.view(-1, *self.start.shape[1:])
-
-
-class Slopes(Protocol):
-    """g at the points of some paths."""
-
-    def read(self) -> Tensor:
-        """bool, shaped like one input: where any output has a slope, at any point."""
-
-    def __iter__(self) -> Iterator[Tensor]:
-        """For each output, g times the point's weight: [path * point, ...]."""
 
 
 class Jacobian(Protocol):
@@ -77,8 +69,8 @@ class Mechanisms(Protocol):
     def best_points(self) -> int | None:
         """The chunk beyond which it gets slower, if there is one."""
 
-    def along(self, paths: Paths, read: Callable[[], Tensor]) -> Jacobian:
-        """`read()` is bool, shaped like one input: what the model depends on along these paths.
+    def along(self, paths: Paths, read: Tensor) -> Jacobian:
+        """`read` is bool, shaped like one input: what the model depends on along these paths.
 
         `push` need only be right where credit can get to from there.
         """
@@ -92,7 +84,7 @@ def quadrature(steps: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def integrate(
-    slopes: Slopes,
+    slopes: Tensor,
     mechanisms: Mechanisms | None,
     paths: Paths,
     hops: Hops,
@@ -101,7 +93,7 @@ def integrate(
 ) -> Tensor:
     """[kind, path, output, ...]: the weighted sum over the given points, in float64.
 
-    The kinds are the direct and indirect effects, and plain integrated gradients. With `inherited`, which is
+    `slopes` [output, path * point, ...] are g times the points' weights. The kinds are the direct and indirect effects, and plain integrated gradients. With `inherited`, which is
     e shaped like `paths.change`, its parts of the direct and indirect effects follow.
     """
     count, variables = len(paths.start), paths.start.shape[-1]
@@ -115,7 +107,9 @@ def integrate(
 
     change = by_variable(paths.change)
     earlier = None if inherited is None else by_variable(inherited)[..., 0]
-    jacobian = None if mechanisms is None else mechanisms.along(paths, slopes.read)
+    jacobian = (
+        None if mechanisms is None else mechanisms.along(paths, slopes.flatten(0, 1).abs().amax(0) != 0)
+    )
     own = change if jacobian is None else change - jacobian.push(change)
 
     effects = []

@@ -1,13 +1,13 @@
 """A model's slopes along paths: by autograd, or from differences of its output."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from scdm_dist.attribution.integral.gradients import depends_on, pullback
+from scdm_dist.attribution.integral.gradients import pullback
 from scdm_dist.attribution.integral.path import Paths
 
 Outputs = Callable[[Tensor], Tensor]
@@ -17,24 +17,18 @@ SHORTEST_SKIPPED = 4
 GROUPS = (256, 16)
 
 
-class Gradients:
-    """Can be iterated once: the last output frees the model's trace."""
-
-    def __init__(self, outputs: Outputs, paths: Paths, dtype: torch.dtype, scale: Tensor | None) -> None:
-        """The slopes are by the input times `scale` [variable]."""
-        self.weights, self.scale = paths.weights.repeat(len(paths.start)), scale
-        with torch.enable_grad():
-            self.points = paths.points(dtype).requires_grad_()
-            self.values = outputs(self.points)
-            self.columns = self.values.unbind(1)
-
-    def read(self) -> Tensor:
-        return depends_on(self.values, self.points)
-
-    def __iter__(self) -> Iterator[Tensor]:
-        for column in self.columns:
-            slopes = pullback(column, self.points, self.weights, keep=column is not self.columns[-1])
-            yield slopes if self.scale is None else slopes / self.scale.to(slopes.dtype)
+def gradients(outputs: Outputs, paths: Paths, dtype: torch.dtype) -> Tensor:
+    """[output, path * point, ...], each times its point's weight."""
+    weights = paths.weights.repeat(len(paths.start))
+    with torch.enable_grad():
+        points = paths.points(dtype).requires_grad_()
+        columns = outputs(points).unbind(1)
+    if len(columns) == 1:
+        return pullback(columns[0], points, weights, keep=False)[None]
+    slopes = points.new_empty(len(columns), *points.shape)
+    for column, into in zip(columns, slopes, strict=True):
+        into.copy_(pullback(column, points, weights))
+    return slopes
 
 
 class Differences:
@@ -57,7 +51,6 @@ class Differences:
         stretches: np.ndarray,
         count: int,
         least: Tensor | None,
-        scale: Tensor | None,
         batch: int,
     ) -> None:
         """`stretches` are some of the `count` on each path. `outputs` gets `batch` points at a time."""
@@ -74,20 +67,18 @@ class Differences:
         if least is not None:
             width = least.expand(self.shape).flatten()
             short = distance.abs() < width
-            own, wide = slopes[short], self._across((low + high) / 2, short, width, slopes.shape[2])[short] / count
+            own, wide = (
+                slopes[short],
+                self._across((low + high) / 2, short, width, slopes.shape[2])[short] / count,
+            )
             smooth = (own - wide).abs() <= wide.abs() / 2
             # The wider step may leave the model's domain.
             slopes[short] = own.where(smooth | ~wide.isfinite(), wide)
         missed = (steps - slopes * distance[..., None]).unflatten(0, (len(start), -1)).sum(1)
         self.remainder = missed.mT.unflatten(2, self.shape)
         """[path, output, ...]"""
-        self.slopes = slopes.permute(2, 0, 1).unflatten(2, self.shape) / (1 if scale is None else scale)
-
-    def read(self) -> Tensor:
-        return self.slopes.flatten(0, 1).any(0)
-
-    def __iter__(self) -> Iterator[Tensor]:
-        return iter(self.slopes)
+        self.slopes = slopes.permute(2, 0, 1).unflatten(2, self.shape)
+        """As from `gradients`."""
 
     def _walk(self, low: Tensor, high: Tensor, backwards: Tensor) -> Tensor:
         """[stretch, feature, output]: d_i. Runs of features are halved until they move nothing, or are one."""

@@ -1,7 +1,7 @@
 """Products with the Jacobian of a run's structural equations, from the slope of each edge at each point.
 
 An *edge* here is a (source, target, lag). Its slope is a sum of *parts*, one for each way in which a factor
-of a term reads the source: coefficient * the term's other factor * the derivative of the factor's function.
+of a term reads the source: coefficient * the term's other factor * the derivative of one raw function.
 A function of the change x(t) - x(t - 1) makes a part at its own lag, and another at the next.
 
 The noise of a heavy-tailed variable adds to its normal score T(x), so
@@ -9,16 +9,15 @@ J[i, j] = (d mean_j / d x_i) / T'(x_j). Were it added to x itself, the end of a 
 innovation, to cancel the spike's own.
 """
 
-from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import embedding_bag, pad
 
 from scdm_dist.attribution.integral.path import Paths
-from scdm_dist.attribution.integral.term_table import TermTable
+from scdm_dist.attribution.integral.term_table import Derivatives, Rows, Values
 from scdm_dist.attribution.surrogates.structural import StructuralSurrogate
 from scdm_dist.model import terms as codes
 from scdm_dist.model.structural import StructuralModel
@@ -58,53 +57,72 @@ class _Graph:
         terms, self.window = _Terms.of(model), model.window
         last = _last_needed(terms, read)
         terms = terms.where(last[terms.targets] >= 0)
-        self.table = TermTable(model, torch.cat([terms.first, terms.second]), steps)
-
         both = _Terms(
             *map(torch.cat, zip(terms, terms._replace(first=terms.second, second=terms.first), strict=True))
         )
         both = both.where(codes.variable_of(both.first) >= 0)
-        changes = both.where(codes.function_of(both.first) != codes.VALUE)
-        parts = _Terms(*map(torch.cat, zip(both, changes, strict=True)))
-        later = torch.arange(len(parts.first), device=read.device) >= len(both.first)
-        source, lag = codes.variable_of(parts.first), codes.lag_of(parts.first) + later
-
+        self.derivatives = table = Derivatives(model.basis, both.first, steps)
+        parts, scale = both.where(table.factor), surrogate.units.scale
+        source, lag = codes.variable_of(parts.first), codes.lag_of(parts.first)
+        weights = (parts.coefficients * table.weights * scale[parts.targets] / scale[source]).to(dtype)
         rank = torch.where(
-            lag == 0, variables - model.depth[parts.targets], variables + steps - last[parts.targets]
+            lag + table.later == 0,
+            variables - model.depth[parts.targets],
+            variables + steps - last[parts.targets],
         )
-        key = ((rank * variables + parts.targets) * variables + source) * (self.window + 2) + lag
-        key, order = key.sort()
-        self.edge, counts = key.unique_consecutive(return_inverse=True, return_counts=True)[1:]
-        firsts = counts.cumsum(0) - counts
-        rank, self.targets, source, lag = (each[order[firsts]] for each in (rank, parts.targets, source, lag))
-        self.sources = (self.window + 1 - lag) * variables + source
-        """Rows of the steps from `window + 1` before a step up to it."""
-        scale = surrogate.units.scale
-        gain = scale[parts.targets] / scale[codes.variable_of(parts.first)]
-        self.coefficients = (parts.coefficients * gain).to(dtype)[order, None]
-        self.derivatives = self.table.rows(parts.first[order], later[order])
-        self.partners = self.table.rows(parts.second[order])
-        self.any_products = bool((parts.second != codes.CONSTANT).any())
+        edge = (
+            ((rank * variables + parts.targets) * variables + source) * (self.window + 2) + lag + table.later
+        )
 
-        edges = torch.searchsorted(
+        # Parts that differ only in weight are merged. A *bag* is the parts of an edge with one other factor.
+        keys = torch.stack((edge, parts.second, table.series * table.times, lag), 1)
+        keys, merged = _distinct_rows(keys)
+        self.weights = weights.new_zeros(len(keys)).index_add_(0, merged, weights)
+        self.rows = Rows(keys[:, 2], keys[:, 3])
+        bags, bag = _distinct_rows(keys[:, :2])
+        self.starts = pad(bag.bincount().cumsum(0), (1, 0))
+        edges, self.edge = bags[:, 0].unique_consecutive(return_inverse=True)
+        products = bool((bags[:, 1] != codes.CONSTANT).any())
+        self.partners = Values(model.basis, bags[:, 1], steps) if products else None
+
+        lag, edges = edges % (self.window + 2), edges // (self.window + 2)
+        rank, self.targets = edges // variables**2, edges // variables % variables
+        self.sources = (self.window + 1 - lag) * variables + edges % variables
+        """Rows of the steps from `window + 1` before a step up to it."""
+        needed = torch.searchsorted(
             rank, variables + steps - torch.arange(steps, device=read.device), right=True
         )
-        self.counts = list(zip(edges.tolist(), torch.searchsorted(self.edge, edges).tolist(), strict=True))
-        """[time]: how many edges and parts are needed."""
+        in_bags = torch.searchsorted(self.edge, needed)
+        self.counts = torch.stack((needed, in_bags, self.starts[in_bags]), 1).tolist()
+        """[time]: how many edges, bags and parts are needed."""
         bounds = [0, *rank[lag == 0].unique_consecutive(return_counts=True)[1].cumsum(0).tolist()]
         self.levels, self.lagged = [slice(*ends) for ends in pairwise(bounds)], bounds[-1]
 
     def slopes(self, z: Tensor) -> list[Tensor]:
         """[time][edge, point], at `z` [variable, time, point]."""
-        values, derivatives, stretch = self.table.at(z)
-        slopes = []
-        for t, (edges, parts) in enumerate(self.counts):
-            part = derivatives.index_select(0, self.derivatives.at(t, parts)).mul_(self.coefficients[:parts])
-            if self.any_products:
-                part *= values.index_select(0, self.partners.at(t, parts))
-            slope = part.new_zeros(edges, part.shape[1]).index_add_(0, self.edge[:parts], part)
-            slopes.append(slope.div_(stretch[self.targets[:edges], t]) if self.table.any_ranked else slope)
+        derivatives, stretch = self.derivatives.at(z)
+        values, slopes = None if self.partners is None else self.partners.at(z), []
+        for t, (edges, bags, parts) in enumerate(self.counts):
+            rows, weights = self.rows.at(t, parts), self.weights[:parts]
+            slope = embedding_bag(
+                rows, derivatives, self.starts[:bags], mode="sum", per_sample_weights=weights
+            )
+            if self.partners and values is not None:
+                slope *= values.index_select(0, self.partners.rows.at(t, bags))
+                slope = slope.new_zeros(edges, slope.shape[1]).index_add_(0, self.edge[:bags], slope)
+            if stretch is not None:
+                slope /= stretch[self.derivatives.group[self.targets[:edges]], t]
+            slopes.append(slope)
         return slopes
+
+
+def _distinct_rows(keys: Tensor) -> tuple[Tensor, Tensor]:
+    """As `unique(dim=0, return_inverse=True)`, which is slow."""
+    order = torch.arange(len(keys), device=keys.device)
+    for column in reversed(keys.unbind(1)):
+        order = order[column[order].argsort(stable=True)]
+    new = pad(keys[order].diff(dim=0).any(1), (1, 0), value=True)[: len(keys)]
+    return keys[order[new]], (new.cumsum(0) - 1)[order.argsort()]
 
 
 def _last_needed(terms: _Terms, read: Tensor) -> Tensor:
@@ -134,9 +152,9 @@ class StructuralMechanisms:
         in_cache = max(256, torch.get_num_threads() * CACHE_BYTES // (4 * edges * dtype.itemsize))
         self.best_points = in_cache if self.order.device.type == "cpu" else None
 
-    def along(self, paths: Paths, read: Callable[[], Tensor]) -> "_StructuralJacobian":
+    def along(self, paths: Paths, read: Tensor) -> "_StructuralJacobian":
         """Most chunks are read where the one before was, and share its graph."""
-        needed = read()[:, self.order]
+        needed = read[:, self.order]
         if self._read is None or (needed & ~self._read).any():
             self._read = needed if self._read is None else needed | self._read
             self._graph = _Graph(self.surrogate, self._read, self.dtype)

@@ -8,11 +8,12 @@ from functools import cached_property
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from scdm_dist.attribution.checks import LARGEST_MISS, misses
-from scdm_dist.attribution.integral.history import inherited
-from scdm_dist.attribution.integral.path import Paths, Slopes, integrate, quadrature
-from scdm_dist.attribution.integral.slopes import Differences, Gradients
+from scdm_dist.attribution.integral.history import Start, inherited
+from scdm_dist.attribution.integral.path import Paths, integrate, quadrature
+from scdm_dist.attribution.integral.slopes import Differences, gradients
 from scdm_dist.attribution.jobs.mechanisms import mechanisms_of
 from scdm_dist.attribution.jobs.task import Task
 from scdm_dist.attribution.jobs.windows import Windows
@@ -29,6 +30,8 @@ WORKING_COPIES = 12
 """Tensors of one point's size that the integral holds at once."""
 MOST_POINTS = 1 << 16
 """In one call of the model. More are no quicker."""
+MODEL_POINTS = 512
+"""With fewer, a network's matrix products wait for its weights to be read."""
 
 
 class Explainer:
@@ -89,41 +92,71 @@ class Explainer:
             middles = (np.arange(self.steps) + 0.5) / self.steps, np.full(self.steps, 1 / self.steps)
             nodes, weights = quadrature(self.steps) if self.by_gradients else middles
             positions = np.broadcast_to(nodes, (len(block) * each, len(nodes)))
-        for paths in _pieces(np.arange(len(positions)), self.paths):
+        for piece in _pieces(len(positions), self.paths):
+            paths = np.arange(piece.start, piece.stop)
             baseline = (paths if task.settings.method == "ceg" else paths + block.start) % len(task.baselines)
             owners = torch.from_numpy(paths // each).to(self.device)
             start, end = self._tensor(task.baselines[baseline]), inputs[owners]
-            earlier = self._inherited(start, end, baseline, block.start + paths // each)
-            for some in _pieces(np.arange(len(paths)), self.points // self.steps):
-                for taken in _pieces(np.arange(self.steps), self.points):
-                    at, weight = self._tensor(positions[paths[some]][:, taken]), self._tensor(weights[taken])
+            earlier = self._inherited(block.start + paths // each, baseline) if task.lag else None
+            for some in _pieces(len(paths), self.points // self.steps):
+                for taken in _pieces(self.steps, self.points):
+                    at, weight = self._tensor(positions[paths[some], taken]), self._tensor(weights[taken])
                     part = Paths(start[some], end[some] - start[some], at, weight)
                     own = None if earlier is None else earlier[some]
                     yield owners[some], self._integral(part, end[some], taken, own) / each
 
-    def _integral(self, paths: Paths, end: Tensor, taken: np.ndarray, earlier: Tensor | None) -> Tensor:
-        slopes: Slopes
+    def _integral(self, paths: Paths, end: Tensor, taken: slice, earlier: Tensor | None) -> Tensor:
         if self.by_gradients:
-            slopes = Gradients(self._outputs, paths, self.dtype, self.scale)
+            slopes = gradients(self._outputs, paths, self.dtype)
         else:
             least = LEAST_DISTANCE * self._tensor(self.task.spread) if self.mechanisms else None
-            slopes = Differences(
-                self._outputs, paths.start, end, taken, self.steps, least, self.scale, self.calls
-            )
+            stretches = np.arange(self.steps)[taken]
+            walked = Differences(self._outputs, paths.start, end, stretches, self.steps, least, self.calls)
+            slopes = walked.slopes
         if self.scale is not None:
+            slopes = slopes / self.scale.to(slopes.dtype)
             paths = paths._replace(start=self._in_data_units(paths.start), change=paths.change * self.scale)
-        effects = integrate(slopes, self.mechanisms, paths, self.task.settings.hops, self.dtype, earlier)
-        if isinstance(slopes, Differences):
-            effects[[0, 2]] += slopes.remainder
+        # The model is quickest on many points at once, and the surrogate on as many as stay in the cache.
+        count, hops = len(paths.weights), self.task.settings.hops
+        effects = torch.cat(
+            [
+                integrate(
+                    slopes[:, some.start * count : some.stop * count],
+                    self.mechanisms,
+                    paths.among(some),
+                    hops,
+                    self.dtype,
+                    None if earlier is None else earlier[some],
+                )
+                for some in _pieces(len(end), self.cached_points // count)
+            ],
+            1,
+        )
+        if not self.by_gradients:
+            effects[[0, 2]] += walked.remainder
         return effects
 
-    def _inherited(
-        self, start: Tensor, end: Tensor, baselines: np.ndarray, inputs: np.ndarray
-    ) -> Tensor | None:
-        if not self.task.lag:
-            return None
-        before = map(self._tensor, (self.task.before_baselines(baselines), self.task.before_inputs(inputs)))
-        return inherited(self.surrogate, *map(self._in_data_units, (start, end, *before)))
+    def _inherited(self, inputs: np.ndarray, baselines: np.ndarray) -> Tensor:
+        """For paths between these `inputs` and `baselines`, shaped like their windows."""
+        task = self.task
+        (inputs, end_of), (baselines, start_of) = (
+            np.unique(each, return_inverse=True) for each in (inputs, baselines)
+        )
+        ends = self._start(task.inputs[inputs], task.before_inputs(inputs))
+        starts = self._start(task.baselines[baselines], task.before_baselines(baselines))
+        if task.settings.method == "ceg":
+            anchor = self._start(task.mean_baseline, task.mean_baseline[:, :1])
+            starts = starts.grown_from(anchor, self.surrogate)
+        else:
+            anchor = starts = starts.steady()
+        picks = (torch.from_numpy(each).to(self.device) for each in (end_of, start_of))
+        first = inherited(self.surrogate, ends.grown_from(anchor, self.surrogate), starts, *picks)
+        return pad(first, (0, 0, 0, task.inputs.shape[1] - first.shape[1]))
+
+    def _start(self, windows: np.ndarray, history: np.ndarray) -> Start:
+        return Start(
+            *(self._in_data_units(self._tensor(each)) for each in (windows[:, : self.task.lag], history))
+        )
 
     def _check_gradients(self, block: range, arrays: Arrays) -> None:
         """Refuse the model if its gradient misses F(x) - F(b) however finely it is integrated."""
@@ -143,7 +176,7 @@ class Explainer:
                 *(self._tensor(each).split(self.points) for each in quadrature(steps)), strict=True
             ):
                 paths = Paths(start, end - start, at[None], weights)
-                (slopes,) = Gradients(lambda x: self._outputs(x)[:, [output]], paths, self.dtype, None)
+                (slopes,) = gradients(lambda x: self._outputs(x)[:, [output]], paths, self.dtype)
                 credit += slopes.sum(0) * paths.change
             direct = credit[None].cpu().numpy()
             found = {"direct": direct, "indirect": 0 * direct, "size": _size(direct)}
@@ -166,11 +199,17 @@ class Explainer:
     def points(self) -> int:
         """How many path points fit in memory. Differences leave half of it to `calls`."""
         features, outputs = int(np.prod(self.task.inputs.shape[1:])), len(self.task.outputs)
-        point_bytes = features * (WORKING_COPIES * self.dtype.itemsize + 120 * outputs // self.steps)
+        point_bytes = features * (
+            (WORKING_COPIES + 2 * outputs) * self.dtype.itemsize + 120 * outputs // self.steps
+        )
         point_bytes += self.mechanisms.point_bytes if self.mechanisms else 0
         point_bytes += self.model.point_bytes if self.by_gradients else point_bytes + 128 * features * outputs
-        best = (self.mechanisms and self.by_gradients and self.mechanisms.best_points) or MOST_POINTS
+        best = max(self.cached_points, MODEL_POINTS) if self.by_gradients else MOST_POINTS
         return int(np.clip(self.task.settings.memory // point_bytes, 1, best))
+
+    @property
+    def cached_points(self) -> int:
+        return (self.mechanisms and self.mechanisms.best_points) or MOST_POINTS
 
     @cached_property
     def paths(self) -> int:
@@ -214,5 +253,7 @@ def _size(effects: np.ndarray) -> np.ndarray:
     return np.linalg.norm(effects.reshape(*effects.shape[:2], -1), axis=2)
 
 
-def _pieces(index: np.ndarray, most: int) -> list[np.ndarray]:
-    return np.array_split(index, -(-len(index) // max(most, 1)))
+def _pieces(count: int, most: int) -> list[slice]:
+    """As few as hold `most` each, and of about one size."""
+    number = -(-count // max(most, 1))
+    return [slice(count * at // number, count * (at + 1) // number) for at in range(number)]

@@ -58,6 +58,13 @@ class Task:
         spread = np.sqrt(np.square(some).reshape(-1, some.shape[-1]).mean(0))
         return np.where(spread > 0, spread, spread.max() or 1)
 
+    @cached_property
+    def mean_baseline(self) -> np.ndarray:
+        """[1, time, variable]"""
+        return self.baselines[:: max(1, math.prod(self.baselines.shape) // SPREAD_VALUES)].mean(
+            0, keepdims=True
+        )
+
     def before_inputs(self, index: np.ndarray) -> np.ndarray:
         """[index, lag, variable], with NaN where unknown."""
         rows = self._before(self.inputs, index)

@@ -70,12 +70,9 @@ class AdditiveSurrogate(Surrogate):
 
     def inherited(self, windows: Tensor, histories: Tensor) -> Tensor:
         """Only the edges that start before the window count, so the window's own values do not."""
-        _, paths, steps, _ = windows.shape
-        x, b = (
-            self.basis.values(self.basis.standardise(rows.transpose(0, 1).flatten(0, 1)))
-            for rows in histories
-        )
-        moved, by_target = (x - b).view(-1, paths), self.target.argsort()
+        count, steps, _ = windows.shape
+        moved = self.basis.values(self.basis.standardise(histories.transpose(0, 1).flatten(0, 1)))
+        moved, by_target = moved.view(-1, count), self.target.argsort()
         edge, function = self.weight[by_target].nonzero().unbind(1)
         edge, variables = by_target[edge], torch.arange(self.variables, device=edge.device)
         rows = (function * self.variables + self.source[edge] + 1) * self.lag - self.delay[edge]

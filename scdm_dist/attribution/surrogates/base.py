@@ -42,7 +42,7 @@ class Surrogate(nn.Module):
 
     @property
     def row_bytes(self) -> int:
-        """The working memory of `inherited`, for each path and step."""
+        """The working memory of `inherited`, for each window and step."""
         return 1024 * self.variables
 
     def innovations(self, x: Tensor) -> Tensor:
@@ -50,12 +50,13 @@ class Surrogate(nn.Module):
         return x - self(x)
 
     def inherited(self, windows: Tensor, histories: Tensor) -> Tensor:
-        """[path, time, variable]: what the history adds to s(x), less what it adds to s(b).
+        """[window, time, variable]: what each history of `lag` steps takes off the window's `innovations`."""
+        whole = torch.cat([histories, windows], 1)
+        return self.innovations(windows) - self.innovations(whole)[:, self.lag :]
 
-        Both arguments are [x or b, path, time, variable], and the histories have `lag` steps.
-        """
-        alone, whole = windows.flatten(0, 1), torch.cat([histories, windows], 2).flatten(0, 1)
-        return torch.sub(*(self.innovations(alone) - self.innovations(whole)[:, self.lag :]).chunk(2))
+    def in_data_units(self, innovations: Tensor, x: Tensor, b: Tensor) -> Tensor:
+        """A difference of `innovations` between the windows x and b."""
+        return innovations
 
     def _checked(self, x: Any, device: torch.device) -> Tensor:
         x = as_tensor(x, device)

@@ -46,13 +46,15 @@ class StructuralSurrogate(Surrogate):
         """In `Dataset` units, or in normal scores."""
         return self.units.through(self.model.innovations, x[..., self.order])[..., self.order.argsort()]
 
-    def inherited(self, windows: Tensor, histories: Tensor) -> Tensor:
+    def in_data_units(self, innovations: Tensor, x: Tensor, b: Tensor) -> Tensor:
         """Back from normal scores by the secant between b and x."""
-        ends = self.units(windows[..., self.order]).transpose(0, 3).float()
-        low, high = ends.amin(-1) - NUDGE, ends.amax(-1) + NUDGE
-        scores = self.model.basis.transform(high) - self.model.basis.transform(low)
-        secant = ((high - low) / scores).where(scores > 0, 1).permute(1, 2, 0) * self.units.scale
-        return super().inherited(windows, histories) * secant[..., self.order.argsort()]
+        basis, stretch = self.model.basis, self.units.scale
+        if basis.ranked.any():
+            x, b = (self.units(each[..., self.order]).transpose(0, 2).float() for each in (x, b))
+            low, high = x.minimum(b) - NUDGE, x.maximum(b) + NUDGE
+            scores = basis.transform(high) - basis.transform(low)
+            stretch = ((high - low) / scores).where(scores > 0, 1).transpose(0, 2) * stretch
+        return innovations * stretch[..., self.order.argsort()]
 
     def save(self, path: str | Path) -> None:
         """Write one safetensors file, which `load_surrogate` reads."""
