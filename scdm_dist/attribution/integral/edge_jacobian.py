@@ -109,7 +109,9 @@ class EdgeMechanisms:
         step_bytes = graph.basis.size * surrogate.variables * dtype.itemsize
         self.point_bytes = step_bytes * (self._shape[0] + 1)
         # A sweep pays a fixed price per level, which a deep graph must spread over more points.
-        in_cache = max(64, torch.get_num_threads() * CACHE_BYTES // step_bytes, len(graph.levels) // 2)
+        in_cache = max(
+            64, torch.get_num_threads() * CACHE_BYTES // (steps * step_bytes), len(graph.levels) // 2
+        )
         self.best_points = in_cache if self._memory.device.type == "cpu" else None
 
     def along(self, paths: Paths, read: Tensor) -> "_EdgeJacobian":

@@ -17,6 +17,7 @@ import numpy as np
 import torch
 from scipy.special import roots_legendre
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 Hops = int | Literal["all"]
 
@@ -31,9 +32,13 @@ class Paths(NamedTuple):
     """[path, point], from 0 to 1."""
     weights: Tensor
     """[point]."""
+    owners: Tensor
+    """[path], ascending: the input that it leads to."""
 
     def among(self, some: slice) -> "Paths":
-        return Paths(self.start[some], self.change[some], self.positions[some], self.weights)
+        return Paths(
+            self.start[some], self.change[some], self.positions[some], self.weights, self.owners[some]
+        )
 
     def points(self, dtype: torch.dtype) -> Tensor:
         """[path * point, ...]."""
@@ -91,7 +96,7 @@ def integrate(
     dtype: torch.dtype,
     inherited: Tensor | None = None,
 ) -> Tensor:
-    """[kind, path, output, ...]: the weighted sum over the given points, in float64.
+    """[kind, owner, output, ...]: the weighted sum over the points of each owner's paths, in float64.
 
     `slopes` [output, path * point, ...] are g times the points' weights. The kinds are the direct and indirect effects, and plain integrated gradients. With `inherited`, which is
     e shaped like `paths.change`, its parts of the direct and indirect effects follow.
@@ -112,25 +117,33 @@ def integrate(
     )
     own = change if jacobian is None else change - jacobian.push(change)
 
+    owners = paths.owners - paths.owners[0]
+    shared = one_hot(owners).to(dtype) if int(owners[-1]) + 1 < count else None
     effects = []
     for gradient in slopes:
         credit = by_variable(gradient)
         settled, onward = _passed_back(jacobian, credit, hops)
-        direct, summed = (credit * own).sum(-1), credit.sum(-1)
-        indirect = torch.zeros_like(direct) if onward is None else onward.sum(-1) * change[..., 0]
+        direct, summed = _summed(credit * own), _summed(credit)
+        indirect = torch.zeros_like(direct) if onward is None else _summed(onward) * change[..., 0]
         parts = [summed * change[..., 0]]
         if earlier is not None:
             parts += [
                 summed * earlier,
-                torch.zeros_like(direct) if settled is None else settled.sum(-1) * earlier,
+                torch.zeros_like(direct) if settled is None else _summed(settled) * earlier,
             ]
         if settled is not None:
-            indirect += settled.mul_(own).sum(-1)
-        effects.append(torch.stack([direct, indirect, *parts]))
+            indirect += _summed(settled.mul_(own))
+        effects.append(
+            torch.stack([each if shared is None else each @ shared for each in (direct, indirect, *parts)])
+        )
     stacked = torch.stack(effects).permute(1, 4, 0, 2, 3).double()
     if order is not None:
         stacked = torch.empty_like(stacked).index_copy_(-1, order, stacked)
     return stacked.reshape(*stacked.shape[:3], *paths.start.shape[1:])
+
+
+def _summed(by_point: Tensor) -> Tensor:
+    return by_point.sum(-1) if by_point.shape[-1] > 1 else by_point[..., 0]
 
 
 def _passed_back(

@@ -139,28 +139,28 @@ def _last_needed(terms: _Terms, read: Tensor) -> Tensor:
 
 class StructuralMechanisms:
     def __init__(self, surrogate: StructuralSurrogate, steps: int, dtype: torch.dtype) -> None:
-        self.surrogate, self.dtype, self.order = surrogate, dtype, surrogate.order
+        self.surrogate, self.dtype = surrogate, dtype
+        self.order = surrogate.order if (surrogate.order.diff() < 0).any() else None
         self._read: Tensor | None = None
         model = surrogate.model
         edges = 2 * len(model.terms) + surrogate.variables
         cells = (
             edges * (steps + 4)
-            + 40 * surrogate.variables * (steps + 1)
+            + 24 * surrogate.variables * (steps + 1)
             + 4 * surrogate.variables * model.window
         )
         self.point_bytes = cells * dtype.itemsize
         in_cache = max(256, torch.get_num_threads() * CACHE_BYTES // (4 * edges * dtype.itemsize))
-        self.best_points = in_cache if self.order.device.type == "cpu" else None
+        self.best_points = in_cache if surrogate.order.device.type == "cpu" else None
 
     def along(self, paths: Paths, read: Tensor) -> "_StructuralJacobian":
         """Most chunks are read where the one before was, and share its graph."""
-        needed = read[:, self.order]
+        order = slice(None) if self.order is None else self.order
+        needed = read[:, order]
         if self._read is None or (needed & ~self._read).any():
             self._read = needed if self._read is None else needed | self._read
             self._graph = _Graph(self.surrogate, self._read, self.dtype)
-        start, end = (
-            self.surrogate.units(x[..., self.order]) for x in (paths.start, paths.start + paths.change)
-        )
+        start, end = (self.surrogate.units(x[..., order]) for x in (paths.start, paths.start + paths.change))
         start, change = (ends.permute(2, 1, 0).to(self.dtype)[..., None] for ends in (start, end - start))
         z = torch.addcmul(start, change, paths.positions.to(self.dtype)).flatten(2)
         return _StructuralJacobian(self._graph, self._graph.slopes(z.contiguous()))

@@ -32,6 +32,10 @@ MOST_POINTS = 1 << 16
 """In one call of the model. More are no quicker."""
 MODEL_POINTS = 512
 """With fewer, a network's matrix products wait for its weights to be read."""
+DIRECT, PLAIN = 0, 2
+"""Among the kinds that `integrate` gives."""
+Part = tuple[int, Tensor]
+"""The first of some inputs of a block, and a share of their effects."""
 
 
 class Explainer:
@@ -63,8 +67,8 @@ class Explainer:
             effects = inputs.new_zeros(
                 5 if task.lag else 3, len(inputs), len(task.outputs), *inputs.shape[1:]
             )
-            for owners, part in self._parts(block, inputs):
-                effects.index_add_(1, owners, part)
+            for first, part in self._parts(block, inputs):
+                effects[:, first : first + part.shape[1]].add_(part, alpha=1 / task.paths_per_input)
             if not effects.sum().isfinite():
                 raise InputError(
                     "The model or the surrogate has a slope that is not finite on the way from the baseline "
@@ -83,8 +87,8 @@ class Explainer:
                 self._check_gradients(block, arrays)
         return arrays
 
-    def _parts(self, block: range, inputs: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        """The integrals over pieces of at most `self.points` points, and the inputs that they belong to."""
+    def _parts(self, block: range, inputs: Tensor) -> Iterator[Part]:
+        """The integrals over pieces of at most `self.points` points."""
         task, each = self.task, self.task.paths_per_input
         if task.sampled:
             positions, weights = np.concatenate([self._draw(row) for row in block])[:, None], np.ones(1)
@@ -101,11 +105,11 @@ class Explainer:
             for some in _pieces(len(paths), self.points // self.steps):
                 for taken in _pieces(self.steps, self.points):
                     at, weight = self._tensor(positions[paths[some], taken]), self._tensor(weights[taken])
-                    part = Paths(start[some], end[some] - start[some], at, weight)
+                    part = Paths(start[some], end[some] - start[some], at, weight, owners[some])
                     own = None if earlier is None else earlier[some]
-                    yield owners[some], self._integral(part, end[some], taken, own) / each
+                    yield from self._integrals(part, end[some], taken, own)
 
-    def _integral(self, paths: Paths, end: Tensor, taken: slice, earlier: Tensor | None) -> Tensor:
+    def _integrals(self, paths: Paths, end: Tensor, taken: slice, earlier: Tensor | None) -> Iterator[Part]:
         if self.by_gradients:
             slopes = gradients(self._outputs, paths, self.dtype)
         else:
@@ -118,23 +122,20 @@ class Explainer:
             paths = paths._replace(start=self._in_data_units(paths.start), change=paths.change * self.scale)
         # The model is quickest on many points at once, and the surrogate on as many as stay in the cache.
         count, hops = len(paths.weights), self.task.settings.hops
-        effects = torch.cat(
-            [
-                integrate(
-                    slopes[:, some.start * count : some.stop * count],
-                    self.mechanisms,
-                    paths.among(some),
-                    hops,
-                    self.dtype,
-                    None if earlier is None else earlier[some],
-                )
-                for some in _pieces(len(end), self.cached_points // count)
-            ],
-            1,
-        )
-        if not self.by_gradients:
-            effects[[0, 2]] += walked.remainder
-        return effects
+        for some in _pieces(len(end), self.cached_points // count):
+            part, own = paths.among(some), None if earlier is None else earlier[some]
+            effects = integrate(
+                slopes[:, some.start * count : some.stop * count],
+                self.mechanisms,
+                part,
+                hops,
+                self.dtype,
+                own,
+            )
+            if not self.by_gradients:
+                for kind in (DIRECT, PLAIN):
+                    effects[kind].index_add_(0, part.owners - part.owners[0], walked.remainder[some])
+            yield int(part.owners[0]), effects
 
     def _inherited(self, inputs: np.ndarray, baselines: np.ndarray) -> Tensor:
         """For paths between these `inputs` and `baselines`, shaped like their windows."""
@@ -175,7 +176,7 @@ class Explainer:
             for at, weights in zip(
                 *(self._tensor(each).split(self.points) for each in quadrature(steps)), strict=True
             ):
-                paths = Paths(start, end - start, at[None], weights)
+                paths = Paths(start, end - start, at[None], weights, torch.arange(1))
                 (slopes,) = gradients(lambda x: self._outputs(x)[:, [output]], paths, self.dtype)
                 credit += slopes.sum(0) * paths.change
             direct = credit[None].cpu().numpy()
@@ -214,8 +215,13 @@ class Explainer:
     @cached_property
     def paths(self) -> int:
         """How many paths have their ends, and what they inherit, worked out at once."""
-        history = self.task.lag and self.task.lag * self.surrogate.row_bytes
-        return self.task.settings.memory // (2 * history + 256 * math.prod(self.task.inputs.shape[1:]))
+        task, memory = self.task, self.task.settings.memory
+        history = task.lag and task.lag * self.surrogate.row_bytes
+        if (
+            2 * len(task.baselines) * history <= memory
+        ):  # paths share their baselines, and for CEG their input
+            history //= task.paths_per_input
+        return memory // (2 * history + 256 * math.prod(task.inputs.shape[1:]))
 
     @cached_property
     def calls(self) -> int:

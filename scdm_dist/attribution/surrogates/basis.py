@@ -134,7 +134,7 @@ class SplineBasis(Basis):
         return out
 
 
-def bends(z: Tensor, low: Tensor, high: Tensor) -> Tensor:
+def bends(z: Tensor, low: Tensor, high: Tensor, out: Tensor | None = None) -> Tensor:
     """The function whose slope is z clamped to [low, high]."""
-    slope = z.clamp_min(low).clamp_max(high)
-    return slope * torch.add(z, slope, alpha=-0.5)
+    slope = z.clamp(low, high)
+    return torch.add(z, slope, alpha=-0.5, out=out).mul_(slope)

@@ -116,7 +116,7 @@ def _padded(rows: list[np.ndarray]) -> np.ndarray:
 def _fit_block(worker: Worker, block: Block) -> Arrays:
     problem: Problem = worker.shared["surrogate"]
     design = SplineDesign(problem, block, worker.device)
-    train, held_out = design.moments(problem.train), design.moments(problem.held_out)
+    train, held_out = design.moments()
     penalty = _penalty(train, design.shape_penalty, design.groups)
     residual, gram = pad(train.ridge(penalty)[0], (0, 1), value=-1.0), held_out.gram
     error = torch.einsum("ti,tij,tj->t", residual, gram, residual)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from scdm_dist.model.moments import Moments
 KNOT_QUANTILES = (0.0, 0.07, 0.27, 0.5, 0.73, 0.93, 1.0)
 BENDS = len(KNOT_QUANTILES) - 1
 ROWS_PER_LINE = 10
-TILE = 1 << 19
+TILE = 1 << 18
 """Cells of the design matrices built at once: small enough to stay in the cache."""
 
 
@@ -58,7 +59,6 @@ class SplineDesign:
         always = np.ones((len(targets), 1), bool)
         bent = np.repeat(curves >= 0, BENDS, 1) & (width > 1e-6).cpu().numpy()
         self.used = self._tensor(np.hstack([always, lines >= 0, bent, always]))
-        self.complete_only = self._has_enough_complete_rows(problem.train)
 
         # With few rows per parent, every line has to earn its place.
         crowded = ROWS_PER_LINE * (lines >= 0).sum(1, keepdims=True) > len(problem.train)
@@ -68,39 +68,47 @@ class SplineDesign:
         curve_groups = 1 + self.lines + np.repeat(np.arange(self.curves), BENDS)
         self.groups = self._tensor(np.concatenate([np.arange(1 + self.lines), curve_groups]))
 
-    def moments(self, rows: np.ndarray) -> Moments:
+    def moments(self) -> tuple[Moments, Moments]:
+        """Of the rows to fit on, and of those held out."""
         targets, columns = self.used.shape
-        gram = torch.zeros(targets, columns, columns, dtype=torch.float64, device=self.device)
-        for read in self._tiles(rows):
+        grams = torch.zeros(2, targets, columns, columns, dtype=torch.float64, device=self.device)
+        for part, read in self._tiles(self.problem.train, self.problem.held_out):
             usable = None
             if not read.sum().isfinite():
                 seen = read.isfinite()
-                usable = torch.where(self.complete_only[:, None], seen.all(1), seen[:, -1])
+                usable = torch.where(self._complete_only[:, None], seen.all(1), seen[:, -1])
                 read = read.where(seen, 0)
-            lines, curves, target = read.split([self.lines, self.curves, 1], 1)
-            bent = bends(curves[:, :, None], self.low, self.high).flatten(1, 2)
-            design = torch.cat([torch.ones_like(target), lines, bent, target], 1)
+            design, first = read.new_empty(targets, columns, read.shape[2]), 1 + self.lines
+            design[:, 0], design[:, 1:first], design[:, -1] = 1, read[:, : self.lines], read[:, -1]
+            bent = design[:, first:-1].unflatten(1, (self.curves, BENDS))
+            bends(read[:, self.lines : -1, None], self.low, self.high, bent)
             if usable is not None:
                 design *= usable[:, None]
-            gram.baddbmm_(design, design.mT)
-        return Moments(gram * (self.used[:, :, None] & self.used[:, None]), gram[:, 0, 0])
+            grams[part].baddbmm_(design, design.mT)
+        train, held_out = grams * (self.used[:, :, None] & self.used[:, None])
+        return Moments(train, train[:, 0, 0]), Moments(held_out, held_out[:, 0, 0])
 
-    def _has_enough_complete_rows(self, rows: np.ndarray) -> Tensor:
+    @cached_property
+    def _complete_only(self) -> Tensor:
         """Filling a missing parent with its mean weakens slopes, so do it only where rows would run out."""
-        sample = rows[:: max(1, len(rows) // 256)]
-        complete = torch.cat([read.isfinite().all(1) for read in self._tiles(sample)], 1).double().mean(1)
+        rows = self.problem.train
+        sample = self._tiles(rows[:: max(1, len(rows) // 256)])
+        complete = torch.cat([read.isfinite().all(1) for _, read in sample], 1).double().mean(1)
         return (complete > 0.5) | (complete * len(rows) > 5 * self.used.sum(1))
 
-    def _tiles(self, rows: np.ndarray) -> Iterator[Tensor]:
-        """[target, slot, row]: the standardised values that the columns are made of."""
-        problem, kept, back = self.problem, self.kept, np.arange(self.lags.max() + 1)
-        for piece in pieces(len(rows), 4 * (len(kept) + len(back))):
-            needed = np.unique(rows[piece, None] - back)
-            z = crossed(problem.values, needed, kept).T - problem.mean[kept, None]
-            z = np.ascontiguousarray(z / problem.scale[kept, None])
-            origin, own = self.places * len(needed) - self.lags, np.searchsorted(needed, rows[piece])
-            for tile in np.array_split(own, -(-len(own) // max(128, TILE // self.used.numel()))):
-                yield self._tensor(z.take(origin[..., None] + tile))
+    def _tiles(self, *parts: np.ndarray) -> Iterator[tuple[int, Tensor]]:
+        """Which part of the rows each tile is of, and its standardised values [target, slot, row]."""
+        problem, kept, most = self.problem, self.kept, max(128, TILE // self.used.numel())
+        for piece in pieces(len(problem.values), 4 * len(kept)):
+            first = max(0, piece.start - self.lags.max())
+            z = np.array(crossed(problem.values, slice(first, piece.stop), kept).T, np.float64, order="C")
+            z -= problem.mean[kept, None]
+            z /= problem.scale[kept, None]
+            origin = self.places * z.shape[1] - self.lags - first
+            for part, rows in enumerate(parts):
+                own = rows[slice(*np.searchsorted(rows, (piece.start, piece.stop)))]
+                for start in range(0, len(own), most):
+                    yield part, self._tensor(z.take(origin[..., None] + own[start : start + most]))
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
