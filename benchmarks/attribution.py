@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -196,6 +197,23 @@ def windows_of(series, length):
     return np.lib.stride_tricks.sliding_window_view(np.asarray(series), length, axis=0).transpose(0, 2, 1)
 
 
+def lagged(options):
+    variables, count = (5, 4) if options.quick else (100, 64)
+    series, _ = sd.simulate("additive", variables=variables, length=2000, seed=0)
+    run, windows = sd.fit(series, 3, progress=False), windows_of(series, 12).astype(np.float32)
+    explain = partial(sd.attribute, network(windows[0].size, 64), windows[:count])
+    sampled = {"baselines": windows[-32:], "method": "ceg", "estimator": "sample"}
+    rows = [
+        {"surrogate": name}
+        | {
+            kind: timed(partial(explain, surrogate, **how), 3)[0]
+            for kind, how in (("CIG", {}), ("CEG", sampled))
+        }
+        for name, surrogate in {"a curved run": run, "splines": sd.fit_surrogate(series, run.edges())}.items()
+    ]
+    print_table(f"Seconds for {count} windows of 12 x {variables}", rows, "CEG samples 32 baselines.")
+
+
 def explain_recurrent(count):
     """The bytes by which explaining `count` windows raises the peak of explaining one."""
     series, _ = sd.simulate("var", variables=30, length=700, seed=0)
@@ -266,7 +284,9 @@ def accuracy(options):
     )
 
 
-SECTIONS = {each.__name__: each for each in (speed, memory, recurrent, command, accuracy, fit, workers)}
+SECTIONS = {
+    each.__name__: each for each in (speed, lagged, memory, recurrent, command, accuracy, fit, workers)
+}
 
 if __name__ == "__main__":
     options = parser(__doc__, SECTIONS).parse_args()

@@ -1,5 +1,6 @@
 """Each feature through Python, the command line and a Ray job, with default options, and start-up."""
 
+import compileall
 import os
 import shlex
 import subprocess
@@ -29,8 +30,8 @@ COMMANDS = {
     "edges": "edges {run} --out {home}/edges.csv",
     "forecast": "forecast {run} {data} --out {home}/forecast.parquet",
     "attribute": "attribute {run} {data} --target x0 --last {windows}",
-    "attribute, no gradients": "attribute {run} {data} --target x0 --last 1 --no-gradients --out {home}/a.parquet",
-    "surrogate": "attribute {run} {data} --target x0 --last 1 --surrogate fit --out {home}/b.parquet",
+    "attribute, no gradients": "attribute {run} {data} --target x0 --last 1 --no-gradients --out {home}/a",
+    "surrogate": "attribute {run} {data} --target x0 --last 1 --surrogate fit --out {home}/b",
     "root cause": "root-cause {run} {data} --target x0",
     "effects": "effects {run} x1",
     "what if": "what-if {run} {data} --add x1=1",
@@ -44,7 +45,7 @@ Clock = Callable[[], float]
 
 
 def write_plant(variables: int, home: Path) -> None:
-    """Hourly readings with curved links, heavy tails, a daily cycle, mixed units, gaps and a late incident."""
+    """Hourly readings with curved links, heavy tails, a daily cycle, mixed units, gaps and an incident."""
     random = np.random.default_rng(variables)
     network = Network.random(random, variables, curved=True, heavy_tails=True)
     noise = network.noise(random, ROWS)
@@ -173,6 +174,7 @@ def main() -> None:
     arguments = parser.parse_args()
     sizes = {"tiny": 6} if arguments.quick else SIZES
     sizes = {f"size {n}": each for n, each in enumerate(arguments.variables or (), 1)} or sizes
+    compileall.compile_dir(Path(sd.__file__).parent, quiet=1)  # as an installed package is
     for section in arguments.only:
         if section == "start":
             measure.print_table("Start-up", start_up())

@@ -8,6 +8,15 @@ from benchmarks.measure import machine, parser, print_table, timed, verdict
 
 PLANTED = 5
 QUIET = {"progress": False, "workers": 0}
+SYSTEMS = {
+    "linear": {},
+    "curved": {"curved": True},
+    "500 rows": {"rows": 500},
+    "t noise, 3 degrees of freedom": {"heavy_tails": True},
+    "same-step links": {"same_step": True},
+    "30 series, 2 hidden drivers": {"variables": 30, "hidden": 2},
+    "1 hidden driver": {"hidden": 1},
+}
 
 
 def fit(data):
@@ -16,15 +25,15 @@ def fit(data):
 
 def coverage(options):
     rows = []
-    for name, curved in (("linear", False), ("curved", True)):
-        systems = [cases.coverage(np.random.default_rng(seed), fit, curved) for seed in _seeds(options, 30)]
-        for question in systems[0]:
-            held = np.concatenate([system[question] for system in systems])
-            met = "met" if 0.85 <= held.mean() <= 0.95 else "MISSED"
-            rows.append(
-                {"system": name, "question": question, "covered": held.mean(), "of": len(held), "85-95%": met}
-            )
-    print_table("90% intervals against real interventions", rows, "Simulated: 12 series, 2,000 rows.")
+    for name, system in SYSTEMS.items():
+        held = [
+            cases.coverage(np.random.default_rng(100 + seed), fit, **system) for seed in _seeds(options, 30)
+        ]
+        shares = {question: np.concatenate([each[question] for each in held]).mean() for question in held[0]}
+        met = "met" if all(0.85 <= share <= 0.95 for share in shares.values()) else "MISSED"
+        rows.append({"system": name, **shares, "85-95%": met})
+    note = "Simulated: 12 series of 2,000 rows, unless stated."
+    print_table("Share of 90% intervals that held what a real intervention did", rows, note)
 
 
 def _groups(make):
@@ -40,8 +49,8 @@ def _changes(random, planted, variables):
     return cases.tally(sd.changes(data, cases.LAG, **QUIET), truth, len(data))
 
 
-def _since(random, planted, variables):
-    data, truth = cases.changing(random, planted, variables, first=0.5)
+def _since(random, planted, variables, hidden=0):
+    data, truth = cases.changing(random, planted, variables, first=0.5, hidden=hidden)
     earlier, later = data.iloc[: len(data) // 2], data.iloc[len(data) // 2 :]
     return cases.tally(sd.changes(later, since=fit(earlier), **QUIET), truth, len(data))
 
@@ -53,6 +62,9 @@ def differences(options):
         "compare, two regimes": _groups(cases.regimes),
         "changes": _changes,
         "changes since a run": _since,
+        "the same, 30 series with 2 hidden drivers": lambda random, planted, _: _since(
+            random, planted, 30, 2
+        ),
     }
     for name, trial in trials.items():
         seeds = _seeds(options, 10)

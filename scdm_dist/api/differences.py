@@ -11,11 +11,14 @@ from scdm_dist.api.fit import fit
 from scdm_dist.api.labels import read_labelled
 from scdm_dist.config import Config
 from scdm_dist.config.build import build_config
+from scdm_dist.config.data import DataSettings
+from scdm_dist.data.disk.scratch import Scratch
+from scdm_dist.api.loading import for_cluster, scratch_for
 from scdm_dist.data.limits import memory_bytes
-from scdm_dist.data.preparation import Aligned
-from scdm_dist.data.read import read
+from scdm_dist.data.preparation.new_data import NewData
+from scdm_dist.data.read import read_within
 from scdm_dist.data.series import Series
-from scdm_dist.data.timeline.grid import make_grid
+from scdm_dist.data.timeline.grid import Grid
 from scdm_dist.errors import InputError
 from scdm_dist.results.run import Run
 from scdm_dist.results.storage import load
@@ -68,13 +71,14 @@ def compared(
     if level is not None:
         check_level(level)
     if by is None and level is not None:
-        series = read(data, config)
+        series = read_within(_scratch(options), data, config)
         groups, names = np.zeros(len(series.values), np.int64), pd.Index(["all"])
     else:
-        series, groups, names = read_labelled(data, by, config)
+        series, groups, names = read_labelled(data, by, config, _scratch(options))
     run = run or fit(series, lag, **options)
-    labels = _on_grid(run, series, groups, names)
-    with _survey(run, config, run.preparation.apply(series), options) as survey:
+    new = NewData(run.preparation, series)
+    labels = _on_grid(new.grid, series, groups, names)
+    with _survey(run, config, new, options) as survey:
         differences = pd.DataFrame()
         if by is not None:
             work.nominate(survey, labels)
@@ -113,12 +117,14 @@ def changed(
         raise InputError(
             "That run is from before version 0.3.0 and holds no standard errors. Fit its data again."
         )
-    series = read(data, config) if run is None else read(data, **run.preparation.reading)
+    series = read_within(
+        _scratch(options), data, config if run is None else DataSettings(**run.preparation.reading)
+    )
     work.check_length(pd.RangeIndex(len(series.values)))
     run = run or fit(series, lag, **options)
-    aligned = run.preparation.apply(series)
-    with _survey(run, config, aligned, options) as survey:
-        return run, work.changes(survey, aligned.index, since is not None)
+    new = NewData(run.preparation, series)
+    with _survey(run, config, new, options) as survey:
+        return run, work.changes(survey, new.grid.index, since is not None)
 
 
 def _settings(run: Any, lag: int | None, options: dict[str, Any]) -> tuple[Run | None, Config]:
@@ -139,11 +145,10 @@ def _settings(run: Any, lag: int | None, options: dict[str, Any]) -> tuple[Run |
     return run, config
 
 
-def _on_grid(run: Run, series: Series, groups: np.ndarray, names: pd.Index) -> "Labels":
+def _on_grid(grid: Grid, series: Series, groups: np.ndarray, names: pd.Index) -> "Labels":
     """A step that averages rows of several groups has no label, nor has one that fills a gap."""
     from scdm_dist.queries.differences.compare import Labels
 
-    grid = make_grid(series.times, series.bounds, run.preparation.clock, run.config.gaps, [])
     mean, square = grid.place(np.stack((groups, groups**2), 1).astype(float)).T
     groups = np.where(np.isclose(square, mean**2), mean.round(), -1).astype(np.int64)
     if len(lost := names.delete(np.unique(groups[groups >= 0]))):
@@ -154,16 +159,24 @@ def _on_grid(run: Run, series: Series, groups: np.ndarray, names: pd.Index) -> "
 
 
 @contextmanager
-def _survey(run: Run, config: Config, aligned: Aligned, options: dict[str, Any]) -> Iterator["Survey"]:
-    from scdm_dist.api.session import left_open, workspace
-    from scdm_dist.queries.differences.survey import Survey
+def _survey(run: Run, config: Config, new: NewData, options: dict[str, Any]) -> Iterator["Survey"]:
+    from scdm_dist.api.session import left_open, local_workers, uses_ray, workspace
+    from scdm_dist.queries.differences.survey import Survey, with_roles
     from scdm_dist.queries.interventions.mechanisms import Mechanisms
 
+    mechanisms = Mechanisms(run.preparation, run.result)
+    dataset = with_roles(mechanisms, config, new.stored(_scratch(options))[0], new.grid.bounds)
     workers, address, device = (options.get(name) for name in PLACEMENT[:3])
-    if left_open(workers, address, device) and aligned.values.size * len(aligned.names) <= SMALL_PRODUCTS:
+    if left_open(workers, address, device) and dataset.values.size * dataset.variables <= SMALL_PRODUCTS:
         workers, device = 0, "cpu"
     with workspace(workers, address, device, options.get("progress", True)) as space:
         space.memory = memory_bytes(options.get("memory"))
-        survey = Survey.of(Mechanisms(run.preparation, run.result), config, aligned, space)
+        if uses_ray(workers, address, device) and not local_workers(workers, address, device):
+            dataset = for_cluster(dataset)
+        survey = Survey.of(mechanisms, config, dataset, space)
         yield survey
         survey.sharding.release()
+
+
+def _scratch(options: dict[str, Any]) -> Scratch:
+    return scratch_for(memory_bytes(options.get("memory")))

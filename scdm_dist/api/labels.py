@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from scdm_dist.config import Config
+from scdm_dist.data.disk.scratch import Scratch
 from scdm_dist.data.formats.locations import Location, blaming, locate
-from scdm_dist.data.read import open_content, read
+from scdm_dist.data.read import open_content, read, read_within
 from scdm_dist.data.series import Series
 from scdm_dist.data.wording import listing
 from scdm_dist.errors import InputError
@@ -20,7 +21,9 @@ ALL_COLUMNS = {"keep": None, "first_variables": None, "covariate_files": None}
 MOST_GROUPS, FEWEST_GROUP_ROWS = 64, 20
 
 
-def read_labelled(data: Any, by: Any, config: Config) -> tuple[Series, np.ndarray, pd.Index]:
+def read_labelled(
+    data: Any, by: Any, config: Config, scratch: Scratch
+) -> tuple[Series, np.ndarray, pd.Index]:
     """The series, each of its rows' group or -1, and the groups' labels."""
     if isinstance(by, str):
         tables, series = _tables(data, config), None
@@ -31,7 +34,7 @@ def read_labelled(data: Any, by: Any, config: Config) -> tuple[Series, np.ndarra
         labels = pd.concat([_column(table, by) for table in tables], ignore_index=True)
         tables = [_without(table, by, config) for table in tables]
     else:
-        series = read(data, config)
+        series = read_within(scratch, data, config)
         if (by_row := _spread(by, series)) is not None:
             return series, *_numbered(by_row)
         tables, labels = _tables(data, config), _flat(by)

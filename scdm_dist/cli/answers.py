@@ -119,7 +119,10 @@ def fit_keywords(options: dict[str, Any], given: Path | None) -> tuple[dict[str,
     """From what `fit_options` parsed: the options of the verb, and where the run is tracked."""
     if bool(options["out"]) == bool(given):
         raise InputError("Give either --out for a new run, or --run for one that exists.")
-    tracking = common.tracking_target(options.pop("track"), options.pop("tracking_uri"))
+    track, uri = options.pop("track"), options.pop("tracking_uri")
+    tracking = (
+        (track and (uri or True)) if given else common.tracking_target(track, uri)
+    )  # only a fit loads MLflow
     keywords = common.parse_assignments(options.pop("assignments")) | {"progress": not options.pop("quiet")}
     if given:
         del options["parent_run"]

@@ -11,6 +11,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import scdm_dist as sd
+from scdm_dist.attribution import MaskedGlobalLinear
 from tests.attribution.systems import (
     B_EDGES,
     CHAIN,
@@ -118,3 +119,19 @@ def test_estimators_take_windows_flat_and_classifiers_give_probabilities():
     classifier = LogisticRegression().fit(rows, np.where(rows[:, 0] > 0, "high", "low"))
     effects = sd.attribute(classifier, windows[:4], target=1)
     assert_allclose(effects.prediction, classifier.predict_proba(rows[:4])[:, 1])
+
+
+def test_unread_features_are_skipped_but_not_two_that_cancel():
+    rows, features = [], 2000
+    surrogate = MaskedGlobalLinear(np.eye(features, k=1), use_basis_expansion=False)
+    surrogate.spread = np.ones(features)
+
+    def model(x):
+        rows.append(len(x := np.asarray(x.tolist())))
+        return x[:, 700] - x[:, 701] + 3 * x[:, 5]
+
+    x = np.full((1, features), 0.125)  # so short a move that every slope is also taken over a wider step
+    expected = np.zeros(features)
+    expected[[700, 701, 5]] = 0.125, -0.125, 0.375
+    assert_allclose(sd.attribute(model, x, surrogate, 0, steps=2).direct[0], expected, atol=1e-9)
+    assert sum(rows) < features / 4

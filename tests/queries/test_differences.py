@@ -1,6 +1,6 @@
 """Planted differences and changes are found, and like groups stay alike."""
 
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,9 @@ from hypothesis import strategies as st
 
 import scdm_dist as sd
 from benchmarks import query_cases as cases
+from scdm_dist.data.dataset import Dataset
+from scdm_dist.data.disk.lazy import LazyArray
+from scdm_dist.execution.pool import LocalPool
 
 QUIET = {"progress": False, "workers": 0}
 RELEASED = Path(__file__).parents[1] / "released" / "format_2"
@@ -62,6 +65,13 @@ def test_five_changes_among_100_series_are_timed_also_against_a_saved_run(tmp_pa
         assert (found, false) == (5, 0) and max(errors) <= 0.02
         assert sorted(table.kind) == ["appeared", "changed", "changed", "changed", "vanished"]
     assert sd.changes(data[:1400], run=earlier, **QUIET).empty
+
+
+def test_hidden_drivers_that_are_estimated_anew_are_no_change_since_a_run():
+    data, truth = cases.changing(np.random.default_rng(5), 3, variables=30, first=0.5, hidden=2)
+    earlier = sd.fit(data[:2000], lag=3, **QUIET)
+    assert "hidden drivers" in earlier.result.treatments
+    assert cases.tally(sd.changes(data[2000:], since=earlier, **QUIET), truth)[:2] == (3, 0)
 
 
 def test_a_flipped_edge_that_the_pooled_fit_lacks_is_given_in_the_units_of_the_data():
@@ -170,6 +180,22 @@ def test_memory_and_forbidden_edges_are_respected():
     small = sd.compare(table, "group", run=run, memory="1MiB", **QUIET)
     pd.testing.assert_frame_equal(small, sd.compare(table, "group", run=run, **QUIET))
     assert sd.compare(table, "group", lag=1, forbidden=[("a", "b")], **QUIET).empty
+
+
+def test_data_larger_than_the_memory_stays_on_disk_and_gives_the_same_answers(monkeypatch):
+    data, truth = cases.changing(np.random.default_rng(0), 2, variables=24, rows=3000)
+    data.to_parquet("data.parquet")
+    run, kinds, share = sd.fit(data, lag=3, **QUIET), [], LocalPool.share
+
+    def spy(pool, name, value):
+        kinds.extend([type(value.values)] if isinstance(value, Dataset) else [])
+        share(pool, name, value)
+
+    monkeypatch.setattr(LocalPool, "share", spy)
+    for ask in (sd.changes, partial(sd.compare, by=lambda times: times >= min(truth.values()))):
+        whole, streamed = (ask("data.parquet", run=run, memory=size, **QUIET) for size in (None, "1MiB"))
+        assert len(whole) and kinds[-2] is np.ndarray and issubclass(kinds[-1], LazyArray)
+        pd.testing.assert_frame_equal(streamed, whole, rtol=1e-4)
 
 
 @pytest.mark.ray

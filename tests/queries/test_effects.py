@@ -17,6 +17,7 @@ import scdm_dist as sd
 from benchmarks.query_cases import Network, coverage
 from scdm_dist.model import terms as codes
 from scdm_dist.queries.interventions.ensemble import Ensemble, Equations
+from scdm_dist.queries.interventions.uncertainty import BIAS_LEFT
 
 RELEASED = Path(__file__).parents[1] / "released" / "format_2"
 
@@ -88,7 +89,8 @@ def test_a_full_graph_gives_the_responses_and_errors_of_statsmodels_var():
 @pytest.mark.parametrize("curved", [False, True], ids=["linear", "curved"])
 def test_intervals_cover_what_real_interventions_do(curved):
     systems = [
-        coverage(np.random.default_rng(seed), fit, curved=curved, variables=8, rows=1500) for seed in range(10)
+        coverage(np.random.default_rng(seed), fit, curved=curved, variables=8, rows=1500)
+        for seed in range(10)
     ]
     for question in systems[0]:
         assert 0.85 <= np.concatenate([system[question] for system in systems]).mean() <= 0.95, question
@@ -275,3 +277,21 @@ def test_earlier_runs_answer_without_intervals_and_preset_paper_is_refused():
         )
     with pytest.raises(sd.InputError, match="default preset"):
         sd.load(RELEASED / "paper").effects(0)
+
+
+def test_intervals_widen_for_a_doubtful_edge_and_for_what_estimated_drivers_leave():
+    network = Network.random(random := np.random.default_rng(0), 4)
+    run = fit(network.table(network.record(random, 1000)))
+    sure, result = run.coefficients(), run.result
+    result.posterior.facts["linked"][:] = 0.6
+    doubtful = replace(run, result=result).coefficients()
+    assert (sure.low * sure.high > 0).all() and (doubtful.low * doubtful.high < 0).all()
+
+    result.posterior.facts["linked"][:] = 1
+    result.treatments["hidden drivers"] = np.ones(4)
+    result.model["coefficients"] = 11 * result.model["adjusted"]
+    driven = replace(run, result=result).coefficients()
+    left = 1.645 * BIAS_LEFT * 10 * sure.coefficient
+    np.testing.assert_allclose(
+        driven.high - driven.coefficient, np.hypot(sure.high - sure.coefficient, left), rtol=0.01
+    )

@@ -81,7 +81,7 @@ class Differences:
         """As from `gradients`."""
 
     def _walk(self, low: Tensor, high: Tensor, backwards: Tensor) -> Tensor:
-        """[stretch, feature, output]: d_i. Runs of features are halved until they move nothing, or are one."""
+        """[stretch, feature, output]: d_i. Runs of features are halved, unless they move nothing."""
         features, device = low.shape[1], low.device
         turn = torch.arange(features, device=device)
         turn = torch.where(backwards[:, None], turn.flip(0), turn)

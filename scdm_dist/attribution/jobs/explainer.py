@@ -1,6 +1,5 @@
 """The work of an attribution on a block of inputs."""
 
-import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
@@ -15,6 +14,7 @@ from scdm_dist.attribution.integral.history import Start, inherited
 from scdm_dist.attribution.integral.path import Paths, integrate, quadrature
 from scdm_dist.attribution.integral.slopes import Differences, gradients
 from scdm_dist.attribution.jobs.mechanisms import mechanisms_of
+from scdm_dist.attribution.jobs.sizes import Sizes
 from scdm_dist.attribution.jobs.task import Task
 from scdm_dist.attribution.jobs.windows import Windows
 from scdm_dist.attribution.models.probed import Probed, moved_to
@@ -26,12 +26,6 @@ FINER_STEPS = (128, 1024)
 """The rules that tell a coarse quadrature from a hidden gradient."""
 LEAST_DISTANCE = 0.25
 """In standard deviations: the shortest step that a slope is taken over."""
-WORKING_COPIES = 12
-"""Tensors of one point's size that the integral holds at once."""
-MOST_POINTS = 1 << 16
-"""In one call of the model. More are no quicker."""
-MODEL_POINTS = 512
-"""With fewer, a network's matrix products wait for its weights to be read."""
 DIRECT, PLAIN = 0, 2
 """Among the kinds that `integrate` gives."""
 Part = tuple[int, Tensor]
@@ -88,7 +82,7 @@ class Explainer:
         return arrays
 
     def _parts(self, block: range, inputs: Tensor) -> Iterator[Part]:
-        """The integrals over pieces of at most `self.points` points."""
+        """The integrals over pieces of at most `self.sizes.points` points."""
         task, each = self.task, self.task.paths_per_input
         if task.sampled:
             positions, weights = np.concatenate([self._draw(row) for row in block])[:, None], np.ones(1)
@@ -96,14 +90,14 @@ class Explainer:
             middles = (np.arange(self.steps) + 0.5) / self.steps, np.full(self.steps, 1 / self.steps)
             nodes, weights = quadrature(self.steps) if self.by_gradients else middles
             positions = np.broadcast_to(nodes, (len(block) * each, len(nodes)))
-        for piece in _pieces(len(positions), self.paths):
+        for piece in _pieces(len(positions), self.sizes.paths):
             paths = np.arange(piece.start, piece.stop)
             baseline = (paths if task.settings.method == "ceg" else paths + block.start) % len(task.baselines)
             owners = torch.from_numpy(paths // each).to(self.device)
             start, end = self._tensor(task.baselines[baseline]), inputs[owners]
             earlier = self._inherited(block.start + paths // each, baseline) if task.lag else None
-            for some in _pieces(len(paths), self.points // self.steps):
-                for taken in _pieces(self.steps, self.points):
+            for some in _pieces(len(paths), self.sizes.points // self.steps):
+                for taken in _pieces(self.steps, self.sizes.points):
                     at, weight = self._tensor(positions[paths[some], taken]), self._tensor(weights[taken])
                     part = Paths(start[some], end[some] - start[some], at, weight, owners[some])
                     own = None if earlier is None else earlier[some]
@@ -115,14 +109,16 @@ class Explainer:
         else:
             least = LEAST_DISTANCE * self._tensor(self.task.spread) if self.mechanisms else None
             stretches = np.arange(self.steps)[taken]
-            walked = Differences(self._outputs, paths.start, end, stretches, self.steps, least, self.calls)
+            walked = Differences(
+                self._outputs, paths.start, end, stretches, self.steps, least, self.sizes.calls
+            )
             slopes = walked.slopes
         if self.scale is not None:
             slopes = slopes / self.scale.to(slopes.dtype)
             paths = paths._replace(start=self._in_data_units(paths.start), change=paths.change * self.scale)
         # The model is quickest on many points at once, and the surrogate on as many as stay in the cache.
         count, hops = len(paths.weights), self.task.settings.hops
-        for some in _pieces(len(end), self.cached_points // count):
+        for some in _pieces(len(end), self.sizes.cached // count):
             part, own = paths.among(some), None if earlier is None else earlier[some]
             effects = integrate(
                 slopes[:, some.start * count : some.stop * count],
@@ -174,7 +170,7 @@ class Explainer:
         for steps in FINER_STEPS:
             credit = torch.zeros_like(start)
             for at, weights in zip(
-                *(self._tensor(each).split(self.points) for each in quadrature(steps)), strict=True
+                *(self._tensor(each).split(self.sizes.points) for each in quadrature(steps)), strict=True
             ):
                 paths = Paths(start, end - start, at[None], weights, torch.arange(1))
                 (slopes,) = gradients(lambda x: self._outputs(x)[:, [output]], paths, self.dtype)
@@ -197,44 +193,17 @@ class Explainer:
         return (random.permutation(count) + random.random(count)) / count
 
     @cached_property
-    def points(self) -> int:
-        """How many path points fit in memory. Differences leave half of it to `calls`."""
-        features, outputs = int(np.prod(self.task.inputs.shape[1:])), len(self.task.outputs)
-        point_bytes = features * (
-            (WORKING_COPIES + 2 * outputs) * self.dtype.itemsize + 120 * outputs // self.steps
-        )
-        point_bytes += self.mechanisms.point_bytes if self.mechanisms else 0
-        point_bytes += self.model.point_bytes if self.by_gradients else point_bytes + 128 * features * outputs
-        best = max(self.cached_points, MODEL_POINTS) if self.by_gradients else MOST_POINTS
-        return int(np.clip(self.task.settings.memory // point_bytes, 1, best))
-
-    @property
-    def cached_points(self) -> int:
-        return (self.mechanisms and self.mechanisms.best_points) or MOST_POINTS
-
-    @cached_property
-    def paths(self) -> int:
-        """How many paths have their ends, and what they inherit, worked out at once."""
-        task, memory = self.task, self.task.settings.memory
-        history = task.lag and task.lag * self.surrogate.row_bytes
-        if (
-            2 * len(task.baselines) * history <= memory
-        ):  # paths share their baselines, and for CEG their input
-            history //= task.paths_per_input
-        return memory // (2 * history + 256 * math.prod(task.inputs.shape[1:]))
-
-    @cached_property
-    def calls(self) -> int:
-        """How many points the model gets at once where no gradient is taken."""
-        point_bytes = self.model.point_bytes + 48 * np.prod(self.task.inputs.shape[1:])
-        return int(np.clip(self.task.settings.memory // (2 * point_bytes), 1, MOST_POINTS))
+    def sizes(self) -> Sizes:
+        return Sizes.of(self.task, self.model, self.mechanisms, self.steps, self.dtype, self.by_gradients)
 
     def _outputs(self, points: Tensor) -> Tensor:
         return self.model(points.to(self.model.dtype))[:, self.task.outputs]
 
     @torch.no_grad()
     def _predict(self, inputs: np.ndarray | Windows) -> np.ndarray:
-        pieces = (inputs[first : first + self.calls] for first in range(0, len(inputs), self.calls))
+        pieces = (
+            inputs[first : first + self.sizes.calls] for first in range(0, len(inputs), self.sizes.calls)
+        )
         return torch.cat([self._outputs(self._tensor(piece)) for piece in pieces]).double().cpu().numpy()
 
     @cached_property

@@ -37,11 +37,17 @@ class Earlier(NamedTuple):
         sizes = np.bincount(targets)
         within = np.arange(len(targets)) - (np.cumsum(sizes) - sizes)[targets]
         diagonal = (np.cumsum(sizes**2) - sizes**2)[targets] + within * (sizes[targets] + 1)
-        columns = model["terms"], model["adjusted" if adjusted else "coefficients"], model["covariance"][diagonal]
+        columns = (
+            model["terms"],
+            model["adjusted" if adjusted else "coefficients"],
+            model["covariance"][diagonal],
+        )
         terms, *others = (by_target(each, targets, len(model["fitted"]), 0) for each in columns)
         assert posterior.sources is not None
         passed = (posterior.scores["risk_gap"] > EVEN_ODDS) & ~posterior.facts["selected"]
-        return cls(terms, others[0], others[1], np.where(passed, posterior.sources, -1), np.full(len(terms), np.nan))
+        return cls(
+            terms, others[0], others[1], np.where(passed, posterior.sources, -1), np.full(len(terms), np.nan)
+        )
 
     def inflation(self, terms: np.ndarray, coefficients: np.ndarray, variances: np.ndarray) -> float:
         """What the saved variances must be multiplied by for most of these new estimates to agree with them.

@@ -7,7 +7,7 @@ import pandas as pd
 
 from scdm_dist.config import Config
 from scdm_dist.data.dataset import Dataset
-from scdm_dist.data.preparation import Aligned
+from scdm_dist.data.disk.lazy import Matrix
 from scdm_dist.data.priors import Priors
 from scdm_dist.data.series import Series
 from scdm_dist.discovery.components.drivers import refine
@@ -45,9 +45,8 @@ class Survey:
     """[variable]: how many of its `state.chosen` are the run's. Nominees follow."""
 
     @classmethod
-    def of(cls, mechanisms: Mechanisms, config: Config, aligned: Aligned, workspace: Workspace) -> "Survey":
-        dataset, model = _dataset(mechanisms, config, aligned), mechanisms.result.model
-        sharding = Sharding(dataset, workspace)
+    def of(cls, mechanisms: Mechanisms, config: Config, dataset: Dataset, workspace: Workspace) -> "Survey":
+        sharding, model = Sharding(dataset, workspace), mechanisms.result.model
         sharding.use({name: tensor.numpy() for name, tensor in mechanisms.basis.tensors().items()})
         lag, history = mechanisms.result.lag, int(model["window"]) - 1
         own_lags = history if history > lag else 1
@@ -183,14 +182,14 @@ def _with_nuisances(sharding: Sharding, state: State, result: FitResult, config:
     return state
 
 
-def _dataset(mechanisms: Mechanisms, config: Config, aligned: Aligned) -> Dataset:
-    """With the roles that the variables had in the fit. The files that named those may be gone."""
+def with_roles(mechanisms: Mechanisms, config: Config, values: Matrix, bounds: np.ndarray) -> Dataset:
+    """Prepared `values`, with the roles that the variables had in the fit. Its files may be gone."""
     preparation, names = mechanisms.preparation, mechanisms.names
     known = {
         setting: {"source": names[edges[:, 0]].tolist(), "target": names[edges[:, 1]].tolist()}
         for setting, edges in preparation.known_edges.items()
     }
     config = config.model_copy(update=known | {"coordinates": preparation.coordinates})
-    priors = Priors(Series(aligned.names, aligned.values, aligned.bounds), config)
+    priors = Priors(Series(preparation.names, values, bounds), config)
     roles = priors.roles(~preparation.constant, preparation.columns.original, list(preparation.totals), [])
-    return Dataset(aligned.values, aligned.bounds, **roles)
+    return Dataset(values, bounds, **roles)

@@ -1,4 +1,4 @@
-"""How far the fitted equations may be from the true ones: by sampling error, and by what the fit may have got wrong.
+"""How far the fitted equations may be from the true ones, beyond their sampling error.
 
 An edge with probability p errs by its whole size b with probability 1 - p, which adds (1 - p) b² to its
 variance. Drivers and instruments are estimates, so a share of the bias that they remove is taken to remain.
