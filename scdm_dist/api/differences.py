@@ -9,11 +9,11 @@ import pandas as pd
 
 from scdm_dist.api.fit import fit
 from scdm_dist.api.labels import read_labelled
+from scdm_dist.api.loading import for_cluster, scratch_for
 from scdm_dist.config import Config
 from scdm_dist.config.build import build_config
 from scdm_dist.config.data import DataSettings
 from scdm_dist.data.disk.scratch import Scratch
-from scdm_dist.api.loading import for_cluster, scratch_for
 from scdm_dist.data.limits import memory_bytes
 from scdm_dist.data.preparation.new_data import NewData
 from scdm_dist.data.read import read_within

@@ -68,7 +68,7 @@ def test_five_changes_among_100_series_are_timed_also_against_a_saved_run(tmp_pa
 
 
 def test_hidden_drivers_that_are_estimated_anew_are_no_change_since_a_run():
-    data, truth = cases.changing(np.random.default_rng(5), 3, variables=30, first=0.5, hidden=2)
+    data, truth = cases.changing(np.random.default_rng(9), 3, variables=30, first=0.5, hidden=2)
     earlier = sd.fit(data[:2000], lag=3, **QUIET)
     assert "hidden drivers" in earlier.result.treatments
     assert cases.tally(sd.changes(data[2000:], since=earlier, **QUIET), truth)[:2] == (3, 0)

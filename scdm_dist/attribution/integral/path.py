@@ -98,9 +98,9 @@ def integrate(
 ) -> Tensor:
     """[kind, owner, output, ...]: the weighted sum over the points of each owner's paths, in float64.
 
-    `slopes` [output, path * point, ...] are g times the points' weights. The kinds are the direct and indirect
-    effects, and plain integrated gradients. With `inherited`, which is e shaped like `paths.change`, its
-    parts of the direct and indirect effects follow.
+    `slopes` [output, path * point, ...] are g times the points' weights. The kinds are the direct and
+    indirect effects, and plain integrated gradients. With `inherited`, e shaped like `paths.change`,
+    its parts of the direct and indirect effects follow.
     """
     count, variables = len(paths.start), paths.start.shape[-1]
     order = None if mechanisms is None else mechanisms.order
