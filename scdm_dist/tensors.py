@@ -12,6 +12,8 @@ _HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x
 _LEAST_ONEDNN_WORK = 2**21
 _LOOP_PENALTY = 4
 """A batch goes to oneDNN one product at a time, which pays only if each is this much larger."""
+_STRIP = 64
+"""oneDNN is fastest on this many columns at a time."""
 _TILE_VALUES, _CUDA_TILE_VALUES = 2**20, 2**29
 _HUGE_BYTES, _ALIGNMENT = 2**22, 64
 
@@ -54,6 +56,13 @@ def on_device(values: Tensor | np.ndarray, device: torch.device) -> Tensor:
     return values.to(device, non_blocking=device.type == "cuda")
 
 
+def on_host(tensors: dict[str, Tensor]) -> dict[str, np.ndarray]:
+    """They are all on one device, which is waited for only once."""
+    copies = {name: tensor.to("cpu", non_blocking=True) for name, tensor in tensors.items()}
+    next(iter(tensors.values())).new_zeros(1).cpu()  # a device copies in order
+    return {name: copy.numpy() for name, copy in copies.items()}
+
+
 def _suits_onednn(values: Tensor, work: int) -> bool:
     usable = _HAS_ONEDNN and bool(torch.backends.mkldnn.enabled)
     return usable and values.is_cpu and values.dtype == torch.float32 and work >= _LEAST_ONEDNN_WORK
@@ -88,6 +97,19 @@ def cross_products(left: Tensor, right: Tensor) -> Tensor:
             [product(one.contiguous(), other.T) for one, other in zip(left, right, strict=True)]
         )
     return left @ right.mT
+
+
+def gram_matrices(columns: Tensor) -> Tensor:
+    """`cross_products` of `columns` with themselves. Of large ones, only a triangle is multiplied."""
+    size = columns.shape[1]
+    if size < 3 * _STRIP // 2 or not _suits_onednn(columns, columns[:1].numel() * size // _LOOP_PENALTY):
+        return cross_products(columns, columns)
+    grams = columns.new_empty(len(columns), size, size)
+    for one, gram in zip(columns.contiguous(), grams, strict=True):
+        for strip in parts_of(size, _STRIP):
+            below = product(one[strip.start :], one[strip].T)
+            gram[strip.start :, strip], gram[strip, strip.start :] = below, below.T
+    return grams
 
 
 def leading(mask: Tensor) -> tuple[Tensor, Tensor]:

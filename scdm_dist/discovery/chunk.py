@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -125,19 +126,28 @@ class Chunk:
             component.correct(self)
         self._applied = versions
 
-    def columns(self, terms: Tensor, extra: int = 0) -> Iterator[tuple[slice, Tensor]]:
+    def columns(self, terms: Tensor, extra: int = 0, trim: bool = False) -> Iterator[tuple[slice, Tensor]]:
         """The columns [target, term, row] of `terms` [target, term], for as many targets as suit the cache.
 
-        `extra` is how many further rows of that length the caller needs for each target.
+        `extra` is how many further rows of that length the caller needs for each target. With `trim`,
+        `EMPTY` terms must come first, and those that all targets of a tile have are left out.
         """
-        places = self.places(terms)
-        products = (codes.second(terms) != codes.EMPTY).any(0).nonzero()[:, 0]
-        partners = codes.second(terms[:, products])
-        partners = self.places(partners.where(partners != codes.EMPTY, codes.CONSTANT))
-        for tile in tiles(len(terms), (terms.shape[1] + extra) * self.length, self.device):
-            columns = self.read(places[tile])
-            if len(products):
-                columns[:, products] *= self.read(partners[tile])
+        parts, places = (
+            tiles(len(terms), (terms.shape[1] + extra) * self.length, self.device),
+            self.places(terms),
+        )
+        unused = (terms == codes.EMPTY).sum(1).tolist() if trim else [0] * len(terms)
+        target, column = codes.second(terms).nonzero(as_tuple=True)
+        cuts = [0] * (len(parts) + 1)
+        if len(target):
+            partners = self.places(codes.second(terms[target, column]))
+            cuts[1:] = torch.searchsorted(target, target.new_tensor([part.stop for part in parts])).tolist()
+        for tile, (start, stop) in zip(parts, pairwise(cuts), strict=True):
+            first = min(unused[tile])
+            columns = self.read(places[tile, first:])
+            if start < stop:
+                at = target[start:stop] - tile.start, column[start:stop] - first
+                columns[at] *= self.read(partners[start:stop])
             yield tile, columns
 
     def places(self, factors: Tensor) -> Tensor:

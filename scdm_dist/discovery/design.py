@@ -17,10 +17,12 @@ from scdm_dist.discovery.state import State
 from scdm_dist.model import terms as codes
 from scdm_dist.model.basis import Basis
 from scdm_dist.model.moments import Moments
-from scdm_dist.tensors import count_true, cross_products, empty, on_device, tiles
+from scdm_dist.tensors import count_true, empty, gram_matrices, on_device, tiles
 
 FEWEST_COMPLETE_ROWS, LEAST_COMPLETE_SHARE = 150, 0.08
 """What must remain of a target's rows after leaving out those where a seldom read parent is missing."""
+FEW_TARGETS = 8
+"""In a tile of more, some target is likely to use nearly every column."""
 
 
 class Record:
@@ -149,15 +151,18 @@ class Design:
         return torch.cat((terms, offsets), 1)
 
     def tiles(
-        self, targets: Tensor, terms: Tensor, decoys: Decoys | None = None, extra: int = 0
+        self, targets: Tensor, terms: Tensor, decoys: Decoys | None = None, extra: int = 0, trim: bool = False
     ) -> Iterator[Tile]:
-        """The weighted columns of `terms` [target, term] and then the response, over all chunks."""
+        """The weighted columns of `terms` [target, term] and then the response, over all chunks.
+
+        `extra` and `trim` are as in `Chunk.columns`.
+        """
         terms = torch.cat((terms, codes.factor(targets, codes.RESPONSE, 0)[:, None]), 1)
         needed = None
         for chunk in self.chunks():
             if chunk.observed is not None and needed is None:
                 needed = self._needed(targets)
-            for tile, columns in chunk.columns(terms, extra):
+            for tile, columns in chunk.columns(terms, extra, trim):
                 root = chunk.root[None]
                 if chunk.observed is not None and needed is not None:
                     root = root * chunk.seen(needed[tile]).view(torch.uint8).amin(1)
@@ -167,6 +172,13 @@ class Design:
                     for moved in (columns[:, : decoys.held], columns[:, -1:]):
                         moved.copy_(moved.gather(2, index[:, None].expand_as(moved)))
                 yield Tile(chunk, tile, columns.mul_(root[:, None]), root)
+
+    def _packing(self, terms: Tensor, decoys: Decoys | None) -> Tensor | None:
+        """[target, term]: an order with the padding first, where tiles are small enough to shed it."""
+        values = terms.shape[1] * sum(stop - start for start, stop in self.stretches[0])
+        if decoys is not None or len(tiles(FEW_TARGETS, values, self.device)) == 1:
+            return None
+        return (terms != codes.EMPTY).to(torch.uint8).argsort(dim=1, stable=True)
 
     @property
     def periods(self) -> tuple[float, ...]:
@@ -189,15 +201,23 @@ class Design:
         count, size = 1 if labels is None else int(labels.max()) + 1, terms.shape[1] + 1
         gram = torch.zeros(len(targets), count, size, size, dtype=torch.float64, device=self.device)
         rows, current, parts = gram.new_zeros(len(targets), count), None, []
-        for tile in self.tiles(targets, terms, decoys):
+        if (order := self._packing(terms, decoys)) is not None:
+            terms, back = (
+                terms.gather(1, order),
+                torch.nn.functional.pad(order.argsort(1), (0, 1), value=size - 1),
+            )
+        for tile in self.tiles(targets, terms, decoys, trim=order is not None):
+            first = size - tile.columns.shape[1]
             if tile.chunk is not current:
                 current, parts = tile.chunk, _labelled_rows(tile.chunk, labels)
             for label, part in parts:
-                columns = tile.columns[..., part]
-                gram[tile.targets, label] += cross_products(columns, columns)
+                gram[tile.targets, label, first:, first:] += gram_matrices(tile.columns[..., part])
                 rows[tile.targets, label] += count_true(tile.root[:, part] > 0)
             if visit:
-                visit(tile)
+                visit(tile if order is None else _unpacked(tile, back[tile.targets] - first))
+        if order is not None:
+            across = back[:, None, None].expand_as(gram)
+            gram = gram.gather(2, across.mT).gather(3, across)
         start = 0
         for component in self.state.components:
             if component.count:
@@ -218,15 +238,16 @@ class Design:
         terms, coefficients = equations or (
             self.rows_of(array, targets) for array in (self.state.equations or ())[:2]
         )
+        if (order := self._packing(terms, decoys)) is not None:
+            terms, coefficients = terms.gather(1, order), coefficients.gather(1, order)
         weights = torch.nn.functional.pad(-coefficients, (0, 1), value=1.0)[:, None]
-        for chunk, tile, columns, root in self.tiles(
-            targets, terms, decoys and decoys._replace(held=terms.shape[1])
-        ):
+        decoys = decoys and decoys._replace(held=terms.shape[1])
+        for chunk, tile, columns, root in self.tiles(targets, terms, decoys, trim=order is not None):
             if not tile.start:
                 residuals = empty((len(targets), chunk.length), self.device)
                 shared = chunk.observed is None and decoys is None
                 roots = root if shared else empty(residuals.shape, self.device)
-            residuals[tile] = (weights[tile] @ columns)[:, 0]
+            residuals[tile] = (weights[tile, :, -columns.shape[1] :] @ columns)[:, 0]
             if not shared:
                 roots[tile] = root
             if tile.stop >= len(targets):
@@ -246,8 +267,21 @@ class Design:
         last = codes.factor(targets, codes.CHANGE * self.basis.unit_root[targets], 1)
         wanted = torch.cat((last[:, None], codes.first(chosen)), 1)
         wanted = torch.cat((wanted, wanted + (codes.function_of(wanted) == codes.CHANGE)), 1)
-        parts = tiles(len(targets), gaps.length // 2, self.device)
-        return torch.cat([_affordable(gaps, reading[part], wanted[part]) for part in parts])
+        # Many passes in a row have the same parents.
+        if not ("wanted" in gaps.cache and torch.equal(gaps.cache["wanted"], wanted)):
+            parts = tiles(len(targets), gaps.length // 2, self.device)
+            needed = torch.cat([_affordable(gaps, reading[part], wanted[part]) for part in parts])
+            gaps.cache = {"wanted": wanted, "needed": needed}
+        return gaps.cache["needed"]
+
+
+def _unpacked(tile: Tile, places: Tensor) -> Tile:
+    """With the columns at `places` [target, column], and zeros where that is negative."""
+    count, width, length = tile.columns.shape
+    index = places.clamp_min(0) + width * torch.arange(count, device=places.device)[:, None]
+    columns = tile.columns.flatten(0, 1).index_select(0, index.flatten())
+    columns.index_fill_(0, (places < 0).flatten().nonzero()[:, 0], 0)
+    return tile._replace(columns=columns.view(count, -1, length))
 
 
 def _affordable(gaps: Chunk, reading: Tensor, wanted: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from scdm_dist.discovery.prior import EdgePrior, kind_of
 from scdm_dist.model import terms as codes
-from scdm_dist.model.moments import RIDGE, Regression, pivot
+from scdm_dist.model.moments import RIDGE, Regression, pivot, project_out
 from scdm_dist.tensors import distinct, leading, on_device, tiles
 
 TERMS_PER_SOURCE = 8
@@ -95,17 +95,26 @@ class Candidates(NamedTuple):
         return (self.term_costs * chosen).sum(1) + (self.source_costs * (self.counts(chosen) > 0)).sum(1)
 
 
-def log_ratios(swept: Tensor, chosen: Tensor, freedom: Tensor, lengths: Tensor) -> Tensor:
-    """[..., term]: the change in log likelihood if a term were added, or dropped if it is `chosen`.
+class _Ratios:
+    """The change in log likelihood if a term were added, or dropped if it is chosen.
 
     -freedom / 2 * log(1 - r²), with r its partial correlation. -inf where it has nothing new to add.
     Freedom is counted without the term either way, or one on the border would go in and out for ever.
     """
-    diagonal = swept.diagonal(dim1=-2, dim2=-1)
-    left, error = diagonal[..., :-1], diagonal[..., -1:].clamp_min(1e-9)
-    explained = (swept[..., -1, :-1].square() / (left * error)).clamp_max(1 - RIDGE)
-    ratios = -0.5 * (freedom[..., None] + chosen).clamp_min(1) * (-explained).log1p()
-    return ratios.where(torch.where(chosen, left < 0, left > _LEAST_NEW_SHARE * lengths), -torch.inf)
+
+    def __init__(self, swept: Tensor, lengths: Tensor) -> None:
+        """The terms are the last columns before the response. It follows later changes to `swept`."""
+        diagonal, terms = swept.diagonal(dim1=1, dim2=2), slice(-1 - lengths.shape[1], -1)
+        self.left, self.error, self.crossed = diagonal[:, terms], diagonal[:, -1:], swept[:, -1, terms]
+        self.least = _LEAST_NEW_SHARE * lengths
+
+    def __call__(self, freedom: Tensor, chosen: Tensor | None = None) -> Tensor:
+        """[target, term], for `freedom` [target, 1]."""
+        usable = self.left > self.least
+        if chosen is not None:
+            freedom, usable = freedom + chosen, torch.where(chosen, self.left < 0, usable)
+        explained = self.crossed.square().div_(self.left * self.error.clamp_min(1e-9)).clamp_max_(1 - RIDGE)
+        return explained.neg_().log1p_().mul_(freedom.clamp_min(1).mul_(-0.5)).where(usable, -torch.inf)
 
 
 def stepwise(fit: Regression, candidates: Candidates) -> Regression:
@@ -116,39 +125,38 @@ def stepwise(fit: Regression, candidates: Candidates) -> Regression:
     swept, chosen, freedom = fit.swept, fit.chosen.clone(), fit.freedom.clone()
     fixed = chosen.shape[1] - candidates.terms.shape[1]
     for tile in tiles(len(swept), swept[0].numel(), swept.device):
-        moving = torch.arange(len(swept), device=swept.device)[tile]
-        some, theirs, state = swept[tile], candidates.take(tile), (chosen[tile, fixed:], freedom[tile])
-        for _ in range(MOST_MOVES // MOVES_PER_CHECK):
-            for _ in range(MOVES_PER_CHECK):
-                moved = _move(some, *state, theirs)
-            going = moved.nonzero()[:, 0]
-            swept[moving], chosen[moving, fixed:], freedom[moving] = (
-                some.clone(),
-                *(part.clone() for part in state),
-            )
+        moving = torch.arange(tile.start, tile.stop, device=swept.device)
+        some, theirs = swept[tile], candidates.take(tile)
+        held, free = chosen[moving, fixed:], freedom[moving]
+        for turn in range(MOST_MOVES // MOVES_PER_CHECK):
+            going = _moves(some, held, free[:, None], theirs).nonzero()[:, 0]
+            chosen[moving, fixed:], freedom[moving] = held, free
+            if turn:  # until then it is a view
+                swept[moving] = some
             if not len(going):
                 break
-            moving, some, theirs = moving[going], some[going], theirs.take(going)
-            state = state[0][going], state[1][going]
+            moving, some, held, free = moving[going], some[going], held[going], free[going]
+            theirs = theirs.take(going)
     return Regression(swept, chosen, freedom)
 
 
-def _move(swept: Tensor, chosen: Tensor, freedom: Tensor, candidates: Candidates) -> Tensor:
-    """One move of each target, in place. Returns which had one to make."""
-    fixed, slots = swept.shape[1] - 1 - chosen.shape[1], candidates.slots.flatten(1)
-    # A source costs for a term that would be its first, or is its last.
-    only = candidates.counts(chosen).gather(1, slots).view_as(candidates.slots) == chosen[:, None]
-    costs = candidates.term_costs + (candidates.source_costs.gather(1, slots).view_as(only) * only).sum(1)
-    gains = log_ratios(
-        swept[:, fixed:, fixed:], chosen, freedom, candidates.lengths
-    ) / candidates.discounts - torch.where(chosen, -costs, costs)
-    room = freedom > (ROWS_PER_TERM - 1) * (chosen.sum(1) + 1)
-    gain, column = gains.where(chosen | room[:, None], 0).max(1)
-    moves = gain > 1e-3
-    pivot(swept, column + fixed, moves)
-    held = chosen.gather(1, column[:, None])
-    chosen.scatter_(1, column[:, None], held ^ moves[:, None])
-    freedom += moves * (2 * held[:, 0] - 1)
+def _moves(swept: Tensor, chosen: Tensor, freedom: Tensor, candidates: Candidates) -> Tensor:
+    """A few moves of each target, in place. Returns which had one to make the last time."""
+    fixed, ratios = swept.shape[1] - 1 - chosen.shape[1], _Ratios(swept, candidates.lengths)
+    slots = candidates.slots.flatten(1)
+    source_costs = candidates.source_costs.gather(1, slots).view_as(candidates.slots)
+    for _ in range(MOVES_PER_CHECK):
+        # A source costs for a term that would be its first, or is its last.
+        only = candidates.counts(chosen).gather(1, slots).view_as(source_costs) == chosen[:, None]
+        costs = (source_costs * only).sum(1).add_(candidates.term_costs)
+        gains = ratios(freedom, chosen).div_(candidates.discounts).add_(costs.where(chosen, -costs))
+        room = freedom > (ROWS_PER_TERM - 1) * (chosen.sum(1, keepdim=True) + 1)
+        gain, column = gains.where(chosen | room, 0).max(1, keepdim=True)
+        moves, held = gain > 1e-3, chosen.gather(1, column)
+        pivot(swept, column + fixed, moves)
+        now = held ^ moves
+        chosen.scatter_(1, column, now)
+        freedom.add_(held).add_(now, alpha=-1)
     return moves
 
 
@@ -162,17 +170,20 @@ def source_evidence(fit: Regression, candidates: Candidates) -> dict[str, Tensor
     result = {name: torch.zeros(shape, device=device) for name in ("alone", "in_turn", "handicaps")}
     result["discount"] = torch.ones(sources.shape, device=device)
     result["terms"] = torch.zeros(shape, dtype=torch.long, device=device)
+    # Each source's terms side by side, the chosen ones first.
+    ranks = torch.arange(count, device=device) + count * ~chosen
+    grouped = (2 * count * candidates.slots + ranks[:, None]).flatten(1).sort(dim=1).values % count
+    starts = sizes.cumsum(1) - sizes
     # Most sources have a term or two, and padding them all to the largest would be most of the work.
     for least, most in ((1, 2), (3, count * 2)):
         target, slot = ((least <= sizes) & (sizes <= most)).nonzero(as_tuple=True)
         if not len(target):
             continue
-        member = (first[target] == slot[:, None]) | (second[target] == slot[:, None])
-        rank, index = (member.to(torch.uint8) + (member & chosen[target])).sort(
-            dim=1, descending=True, stable=True
-        )
         width = min(most, TERMS_PER_SOURCE, count)
-        real, held, index = rank[:, :width] > 0, rank[:, :width] == 2, index[:, :width]
+        places = torch.arange(width, device=device)
+        real = places < sizes[target, slot, None]
+        index = grouped[target[:, None], starts[target, slot, None] + places * real]
+        held = places < counts[target, slot, None]
         at = target[:, None], index
         # A product also brings in its other factor, unless that is a parent anyway.
         other = first[at] + second[at] - slot[:, None]
@@ -198,8 +209,9 @@ def source_evidence(fit: Regression, candidates: Candidates) -> dict[str, Tensor
 
 def marginal_ratios(own: Regression, candidates: Candidates) -> Tensor:
     """[target, slot]: the log likelihood ratio of each source's best term, beside own history alone."""
-    fixed = own.chosen.shape[1] - candidates.terms.shape[1]
-    ratios = log_ratios(own.swept[:, fixed:, fixed:], own.chosen[:, fixed:], own.freedom, candidates.lengths)
+    ratios = _Ratios(own.swept, candidates.lengths)(
+        own.freedom[:, None], own.chosen[:, -candidates.terms.shape[1] :]
+    )
     best = torch.zeros_like(candidates.source_costs)
     return best.scatter_reduce_(1, candidates.slots.flatten(1), ratios.repeat(1, 2), "amax")[:, :-1].float()
 
@@ -208,19 +220,21 @@ def _one_by_one(
     block: Tensor, held: Tensor, freedom: Tensor, lengths: Tensor, costs: Tensor, discounts: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The order of the terms, and so ordered their ratios alone and in turn. Used-up terms get -inf alone."""
-    for term in range(held.shape[1]):
+    for term in range(int(held.any(0).sum())):  # they come first
         pivot(block, torch.full_like(freedom, term, dtype=torch.long), held[:, term])
-    freedom, used = freedom + held.sum(1) - 1, torch.zeros_like(held)
-    alone, signs = log_ratios(block, used, freedom, lengths) / discounts, block[:, -1, :-1].sign()
-    steps = []
-    for step in range(held.shape[1]):
-        ratios = log_ratios(block, used, freedom - step, lengths) / discounts
-        # A term that others have made redundant could still have been the first.
-        merits = (ratios - costs).where(ratios.isfinite(), -1e9 * (2 - alone.isfinite().double()))
-        column = merits.where(~used, -torch.inf).argmax(1, keepdim=True)
-        steps.append((column, ratios.gather(1, column)))
-        pivot(block, column[:, 0], steps[-1][1][:, 0].isfinite())
-        used.scatter_(1, column, True)
+    freedom, ratios = freedom[:, None] + held.sum(1, keepdim=True) - 1, _Ratios(block, lengths)
+    alone, signs = ratios(freedom) / discounts, ratios.crossed.sign()
+    # A term that others have made redundant could still have been the first.
+    last_resort = -1e9 * (2 - alone.isfinite().double())
+    steps, now = [], alone
+    for step in range(1, held.shape[1] + 1):
+        column = (now - costs).maximum(last_resort).argmax(1, keepdim=True)
+        steps.append((column, now.gather(1, column)))
+        if step < held.shape[1]:
+            project_out(block, column, steps[-1][1] > -torch.inf)
+            ratios.least.scatter_(1, column, torch.inf)
+            last_resort.scatter_(1, column, -torch.inf)
+            now = ratios(freedom - step).div_(discounts)
     order, in_turn = (torch.cat(each, 1) for each in zip(*steps, strict=True))
     return order, alone.where(~alone.isfinite(), alone * signs).gather(1, order), in_turn.clamp_min(0)
 

@@ -18,7 +18,7 @@ from scdm_dist.execution.pool import Worker
 from scdm_dist.execution.workspace import Workspace
 from scdm_dist.files import Arrays
 from scdm_dist.model.basis import Basis
-from scdm_dist.tensors import on_device
+from scdm_dist.tensors import on_device, on_host
 
 DATASET, RECORD, STATE = "dataset", "record", "state"
 FEWEST_TARGETS = 8
@@ -92,6 +92,4 @@ class Sharding:
 @torch.no_grad()
 def _run(work: Work, all_rows: bool, all_curves: bool, worker: Worker, items: np.ndarray) -> Arrays:
     design = Design(worker.built(RECORD), worker.shared[STATE], all_rows, all_curves)
-    return {
-        name: tensor.cpu().numpy() for name, tensor in work(design, on_device(items, worker.device)).items()
-    }
+    return on_host(work(design, on_device(items, worker.device)))

@@ -36,12 +36,12 @@ class Moments:
 
     def fit(self, chosen: Tensor | None = None) -> "Regression":
         """Least squares of the response on the `chosen` [..., column - 1] columns, by default all."""
-        gram = self.gram.clone()
+        gram = self.gram.clone(memory_format=torch.contiguous_format)
         gram.diagonal(dim1=-2, dim2=-1).mul_(1 + RIDGE).add_(_TINY)
         if chosen is None:
             chosen = self.gram.diagonal(dim1=-2, dim2=-1)[..., :-1] > 0
         chosen = chosen.expand(*gram.shape[:-2], -1)
-        swept = sweep(gram.flatten(0, -3), chosen.flatten(0, -2)).view_as(gram)
+        swept = _sweep(gram.flatten(0, -3), chosen.flatten(0, -2)).view_as(gram)
         return Regression(swept, chosen, self.rows - chosen.sum(-1))
 
     def ridge(self, penalty: Tensor) -> tuple[Tensor, Tensor]:
@@ -97,8 +97,11 @@ class Regression:
         return torch.nn.functional.pad(-self.coefficients, (0, 1), value=1.0)
 
 
-def sweep(gram: Tensor, chosen: Tensor) -> Tensor:
-    """`Regression.swept` for [batch, column, column], of which `chosen` [batch, column - 1] are swept."""
+def _sweep(gram: Tensor, chosen: Tensor) -> Tensor:
+    """`Regression.swept` for [batch, column, column], of which `chosen` [batch, column - 1] are swept.
+
+    `gram` is used up.
+    """
     index, real = leading(chosen)
     across = index[..., None].expand(-1, -1, gram.shape[2])
     rows = gram.gather(1, across) * real[..., None]
@@ -106,7 +109,7 @@ def sweep(gram: Tensor, chosen: Tensor) -> Tensor:
     both = real[:, None] & real[..., None]
     inverse = _inverse(rows.gather(2, within) * both + torch.diag_embed((~real).double())) * both
     slopes = inverse @ rows
-    swept = torch.baddbmm(gram, rows.mT, slopes, alpha=-1)
+    swept = gram.baddbmm_(rows.mT, slopes, alpha=-1)
     slopes.scatter_(2, within, (-inverse).where(both, slopes.gather(2, within)))
     for side in (swept, swept.mT):
         side.scatter_(1, across, slopes.where(real[..., None], side.gather(1, across)))
@@ -114,16 +117,28 @@ def sweep(gram: Tensor, chosen: Tensor) -> Tensor:
 
 
 def pivot(swept: Tensor, column: Tensor, moves: Tensor) -> None:
-    """In place, where `moves` [batch]: take `column` [batch] into the regression, or out if it is in."""
-    at = column[:, None]
-    row = swept.take_along_dim(at[..., None], 1)[:, 0]
-    centre = row.gather(1, at)
-    inverse = centre.reciprocal().where(moves[:, None], 0).nan_to_num_(0, 0, 0)
-    scaled = (row * inverse.abs()).scatter_(1, at, -inverse).where(moves[:, None], row)
-    swept.addcmul_(row[:, :, None], (row * inverse)[:, None], value=-1)
-    each = torch.arange(len(swept), device=swept.device)
-    swept[each, column] = scaled
-    swept[each, :, column] = scaled
+    """In place, where `moves` [batch]: take `column` [batch] into the regression, or out if it is in.
+
+    With d its diagonal entry and v its row, less sign(d) in that entry: d becomes -1 / d, and the rest of
+    `swept` loses v v' / d.
+    """
+    column, moves = column.reshape(-1, 1), moves.reshape(-1, 1)
+    diagonal = swept.diagonal(dim1=1, dim2=2)
+    centre = diagonal.gather(1, column)
+    inverse = (moves / centre).nan_to_num_(0, 0, 0).neg_()
+    row = _row(swept, column).scatter_add_(1, column, inverse.sign())
+    swept.addcmul_(row[:, :, None], (row * inverse)[:, None])
+    diagonal.scatter_(1, column, inverse.where(moves, centre))
+
+
+def project_out(gram: Tensor, column: Tensor, moves: Tensor) -> None:
+    """A quicker `pivot`, for a `column` [batch, 1] whose own entries are never read again."""
+    row = _row(gram, column)
+    gram.addcmul_(row[:, :, None], (row / row.gather(1, column)).where(moves, 0)[:, None], value=-1)
+
+
+def _row(matrices: Tensor, index: Tensor) -> Tensor:
+    return matrices.gather(1, index[..., None].expand(-1, 1, matrices.shape[2]))[:, 0]
 
 
 def _inverse(gram: Tensor) -> Tensor:
