@@ -24,6 +24,8 @@ LEAST_MEMORY = 2**20
 _PROCESS_BYTES = 2**30
 _BYTES_PER_ROW = 500
 """Preparation holds each row's time and a sample of whole columns."""
+_BYTES_PER_CELL = 16
+"""pandas parses text into float64, and copies that while it joins the pieces."""
 _CHUNK_ROWS, _CHUNK_VALUES = 2048, 10**7
 """Discovery reads all variables at once, in this many rows, or up to this many values."""
 _CHUNK_BYTES_PER_VALUE = 90
@@ -137,6 +139,14 @@ def check_preparation(values: Matrix, rows: int, in_memory: bool) -> None:
     """`rows` are those of the grid. `in_memory` is where the dataset will be."""
     held = values.nbytes * isinstance(values, np.ndarray) + 4 * rows * values.shape[1] * in_memory
     check_memory(held + _BYTES_PER_ROW * rows, f"Preparing {rows:,} rows of {values.shape[1]:,} variables")
+
+
+def check_text(lines: int, columns: int) -> None:
+    check_memory(
+        _BYTES_PER_CELL * lines * columns,
+        f"A text table is read whole, and one of about {lines:,} rows and {columns:,} columns",
+        "Save it as Parquet, which is read in pieces, or cut it into several files.",
+    )
 
 
 def check_memory(needed: int, job: str, remedy: str = "Read fewer variables or a shorter period.") -> None:

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import scdm_dist as sd
 from scdm_dist.config import Config
 from scdm_dist.data.dataset import Dataset
 from scdm_dist.data.limits import check_size, estimate_memory
@@ -49,6 +50,15 @@ def test_a_job_that_cannot_fit_is_refused_before_it_starts():
     assert "1.9 GB" in check_size(dataset, Config())
     with pytest.raises(InputError, match="use preset screened"):
         check_size(dataset, Config(preset="paper"), workers=100_000)
+
+
+def test_a_text_table_that_cannot_fit_is_refused_before_it_is_parsed(tmp_path, monkeypatch):
+    header, row = ",".join(f"x{i}" for i in range(100)), ",".join(["1234.5678"] * 100)
+    # The last line would fail the parser.
+    (path := tmp_path / "a.csv").write_text("\n".join([header, *[row] * 10_000, row + ",1,2"]))
+    monkeypatch.setattr("scdm_dist.data.limits._machine_memory", lambda: 10**7)
+    with pytest.raises(InputError, match=r"about (9,9|10,0)\d\d rows and 100 columns.*Parquet"):
+        sd.read(path)
 
 
 def test_ten_times_the_rows_need_no_more_memory():

@@ -16,6 +16,7 @@ from scdm_dist.data.formats.headers import UNIT, stacked_names
 from scdm_dist.data.formats.locations import Location, Text
 from scdm_dist.data.layout.numerals import decimal_mark, is_blank, is_number
 from scdm_dist.data.layout.roles import is_label_name
+from scdm_dist.data.limits import check_text
 from scdm_dist.data.names import joined_levels
 from scdm_dist.data.series import require_distinct
 from scdm_dist.data.wording import count
@@ -57,6 +58,8 @@ class Layout:
 def read_delimited(location: Location | Text, settings: DataSettings) -> tuple[pd.DataFrame, list[str]]:
     """The table, and notes on what was skipped. Columns are numbered when there is no header."""
     layout = _find_layout(_opening_lines(location, settings.encoding), settings)
+    if isinstance(location, Location):
+        check_text(location.estimated_lines(), layout.width)
     with location.text(settings.encoding) as text, warnings.catch_warnings():
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # mixed columns are converted afterwards
         for _ in range(layout.skip):

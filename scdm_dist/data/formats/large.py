@@ -1,9 +1,13 @@
 """Parquet, Arrow and npy files that do not fit in memory, copied to disk a few columns or rows at a time."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,10 +23,10 @@ from scdm_dist.data.series import Series
 
 _BATCH_ROWS = 2**16
 """Small row groups are read together, up to about this many rows."""
+_MOST_THREADS = 8
 
 
 class Batch(NamedTuple):
-    rows: int
     names: set[str]
     read: Callable[[list[str]], Any]
     """Gives these of its `names`, as an Arrow table."""
@@ -55,16 +59,15 @@ def _parquet(location: Location, settings: DataSettings, scratch: Scratch) -> Wi
         schema, lengths = parquet_footer(location)
         files, groups = {location.path: {}}, [lengths]
 
-    def batches() -> Iterator[Batch]:
-        for (path, constants), lengths in zip(files.items(), groups, strict=True):
-            with location.system.open_input_file(path) as source:
-                file = pq.ParquetFile(source)
-                names = set(file.schema_arrow.names)
-                for numbers, rows in _together(lengths):
-                    yield Batch(rows, names, partial(file.read_row_groups, numbers), constants)
+    @contextmanager
+    def opened(path: str, numbers: list[int]) -> Iterator[Batch]:
+        with location.system.open_input_file(path) as source:
+            file = pq.ParquetFile(source)
+            yield Batch(set(file.schema_arrow.names), partial(file.read_row_groups, numbers), files[path])
 
-    sizes = [rows for lengths in groups for _, rows in _together(lengths)]
-    return _table(schema, sizes, batches(), settings, scratch)
+    cuts = [(path, *cut) for path, lengths in zip(files, groups, strict=True) for cut in _together(lengths)]
+    batches = [opened(path, numbers) for path, numbers, _ in cuts]
+    return _table(schema, [rows for *_, rows in cuts], batches, settings, scratch)
 
 
 def _together(lengths: list[int]) -> Iterator[tuple[list[int], int]]:
@@ -87,14 +90,17 @@ def _arrow(location: Location, settings: DataSettings, scratch: Scratch) -> Wide
         if len(set(schema.names)) < max(len(schema), 1):
             return None
         sizes = [len(read(number, schema.names[:1])) for number in range(file.num_record_batches)]
-        batches = (
-            Batch(rows, set(schema.names), partial(read, number), {}) for number, rows in enumerate(sizes)
-        )
+        names = set(schema.names)
+        batches = [nullcontext(Batch(names, partial(read, number), {})) for number in range(len(sizes))]
         return _table(schema, sizes, batches, settings, scratch)
 
 
 def _table(
-    schema: pa.Schema, sizes: list[int], batches: Iterable[Batch], settings: DataSettings, scratch: Scratch
+    schema: pa.Schema,
+    sizes: list[int],
+    batches: Sequence[AbstractContextManager[Batch]],
+    settings: DataSettings,
+    scratch: Scratch,
 ) -> WideTable | None:
     narrow = all(field.type == pa.float32() for field in schema if pa.types.is_floating(field.type))
     if scratch.fits(sum(sizes) * len(schema) * (4 if narrow else 8)):
@@ -107,29 +113,34 @@ def _table(
     plain, fields = set(names), [schema.field(name) for name in names]
     rest = pa.schema([field for field in schema if field.name not in plain])
     dtype = np.float32 if all(each == np.float32 for each in empty.dtypes[stored]) else np.float64
-    numbers, others, start = scratch.on_disk(sizes, len(names), dtype), [], 0
-    for batch in batches:
-        rows = slice(start, start := start + batch.rows)
-        for piece in pieces(len(names), batch.rows):
-            values = np.empty((len(names[piece]), batch.rows), dtype)
-            for place, column in enumerate(_columns(batch, fields[piece])):
-                values[place] = column.to_numpy(zero_copy_only=False)
-            numbers[rows, piece] = values.T
-        others.append(pa.table(_columns(batch, list(rest)), rest.names).cast(rest))
+    numbers = scratch.on_disk(sizes, len(names), dtype)
+
+    def store(opening: AbstractContextManager[Batch], rows: int, stop: int) -> pa.Table:
+        """Writes a batch's plain numbers, and returns its other columns."""
+        with opening as batch:
+            for piece in pieces(len(names), rows):
+                values = np.empty((len(names[piece]), rows), dtype)
+                for place, column in enumerate(_columns(batch, rows, fields[piece])):
+                    values[place] = column.to_numpy(zero_copy_only=False)
+                numbers[stop - rows : stop, piece] = values.T
+            return pa.table(_columns(batch, rows, list(rest)), rest.names).cast(rest)
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as threads:
+        others = list(threads.map(store, batches, sizes, accumulate(sizes)))
     frame = pa.concat_tables(others).replace_schema_metadata(schema.metadata).to_pandas(date_as_object=False)
     del others
     pa.default_memory_pool().release_unused()
     return WideTable(empty.columns, stored, frame, numbers)
 
 
-def _columns(batch: Batch, fields: list[pa.Field]) -> list[Any]:
+def _columns(batch: Batch, rows: int, fields: list[pa.Field]) -> list[Any]:
     """A column that the batch lacks is its folder's constant, or is missing."""
     table = batch.read([field.name for field in fields if field.name in batch.names])
     found = dict(zip(table.schema.names, table.columns, strict=True))
     return [
         found[field.name]
         if field.name in found
-        else pa.repeat(pa.scalar(batch.constants.get(field.name), field.type), batch.rows)
+        else pa.repeat(pa.scalar(batch.constants.get(field.name), field.type), rows)
         for field in fields
     ]
 

@@ -34,6 +34,7 @@ JSON_LINES = (".jsonl", ".ndjson")
 ARROW = (".arrow", ".feather", ".ipc")
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SAMPLE_BYTES = 2**20
+_WINDOWS = 8
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,15 @@ class Location:
         fitting = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False)
         first = min((match.encoding for match in fitting), key=_ENCODINGS.index, default="utf_8")
         return "utf-8-sig" if first == "utf_8" else first
+
+    def estimated_lines(self) -> int:
+        """From a few windows spread over the file. 0 if it is too small to matter, or compressed."""
+        size = self.system.get_file_info(self.path).size or 0
+        if self.codec or size < _WINDOWS * _SAMPLE_BYTES:
+            return 0
+        with self.system.open_input_file(self.path) as file:
+            windows = (file.read_at(_SAMPLE_BYTES, each * size // _WINDOWS) for each in range(_WINDOWS))
+            return size * sum(window.count(b"\n") for window in windows) // (_WINDOWS * _SAMPLE_BYTES)
 
     def seekable(self) -> Any:
         if self.codec:
