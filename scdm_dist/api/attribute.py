@@ -112,7 +112,7 @@ def explained_blocks(
 ) -> Iterator[Effects]:
     params = job.settings.model_dump() | {"inputs": list(job.inputs.shape), "outputs": list(labels.outputs)}
     params["steps"] = job.on(job.home).steps
-    with batch.session("attribute", params, recipe, str(job.home), small=len(job.blocks()) == 1) as session:
+    with batch.session("attribute", params, recipe, str(job.home), small=job.small) as session:
         if job.home.index and not (job.movable or isinstance(session.workspace.pool, LocalPool)):
             raise InputError(
                 f"A worker has no {job.home}, and a plain function cannot be moved from there. "

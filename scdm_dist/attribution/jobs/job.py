@@ -1,5 +1,6 @@
 """What to explain, and how it is cut into blocks."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -18,6 +19,8 @@ from scdm_dist.files import Arrays
 
 BLOCK_CELLS = 1 << 22
 """Model calls times features in a block: enough work to be worth a call to a worker."""
+SMALL_CELLS = 16 * BLOCK_CELLS
+"""One core does this much in about the time that workers take to start."""
 
 
 @dataclass
@@ -58,11 +61,25 @@ class Job(Task):
     def build(self, worker: Worker) -> Explainer:
         return self.on(worker.device if self.movable else self.home)
 
+    @property
+    def small(self) -> bool:
+        """What a model keeps for its backward pass stands for the work inside it."""
+        cells = self._features + self.on(self.home).model.point_bytes // 4
+        return len(self.blocks()) == 1 or len(self.inputs) * self._calls * cells <= SMALL_CELLS
+
+    @property
+    def _features(self) -> int:
+        return math.prod(self.inputs.shape[1:])
+
+    @property
+    def _calls(self) -> int:
+        """Of the model, for each input, at most."""
+        explainer = self.on(self.home)
+        each = len(self.outputs) + (0 if explainer.by_gradients else self._features)
+        return self.paths_per_input * explainer.steps * each
+
     def blocks(self) -> list[range]:
-        explainer, features = self.on(self.home), np.prod(self.inputs.shape[1:])
-        calls = len(self.outputs) + (0 if explainer.by_gradients else features)
-        cells = self.paths_per_input * explainer.steps * calls * features
-        size = int(np.clip(BLOCK_CELLS // cells, 1, 256))
+        size = int(np.clip(BLOCK_CELLS // (self._calls * self._features), 1, 256))
         return [range(len(self.inputs))[first : first + size] for first in range(0, len(self.inputs), size)]
 
 
