@@ -16,6 +16,7 @@ from scdm_dist.attribution.jobs.job import Job
 from scdm_dist.attribution.jobs.request import check_result_fits, choose_outputs, job_from_arrays
 from scdm_dist.attribution.jobs.settings import checked_settings
 from scdm_dist.attribution.jobs.stream import explain, identity
+from scdm_dist.attribution.surrogates.predictor import narrowed
 from scdm_dist.errors import InputError
 from scdm_dist.execution.events import Listener, Noted
 from scdm_dist.execution.pool import LocalPool
@@ -110,6 +111,8 @@ def attribute(
 def explained_blocks(
     job: Job, labels: Labels, batch: Batch, recipe: Callable[[], Iterable[Any]]
 ) -> Iterator[Effects]:
+    if len(job.outputs) < job.on(job.home).model.output.shape[1]:
+        job = job.with_model(narrowed(job.model, job.outputs))
     params = job.settings.model_dump() | {"inputs": list(job.inputs.shape), "outputs": list(labels.outputs)}
     params["steps"] = job.on(job.home).steps
     with batch.session("attribute", params, recipe, str(job.home), small=job.small) as session:

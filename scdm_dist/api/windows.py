@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 from scdm_dist.api.attribute import explained_blocks
 from scdm_dist.api.batch import Batch
@@ -22,7 +21,7 @@ from scdm_dist.attribution.models.estimators import as_function
 from scdm_dist.attribution.models.exported import load_model, load_scaler
 from scdm_dist.attribution.names import match_names
 from scdm_dist.attribution.surrogates.base import Surrogate
-from scdm_dist.attribution.surrogates.predictor import NarrowedForecaster, ScaledForecaster
+from scdm_dist.attribution.surrogates.predictor import ScaledForecaster
 from scdm_dist.attribution.units import read_scaler
 from scdm_dist.data.limits import LEAST_MEMORY
 from scdm_dist.data.preparation.new_data import NewData
@@ -83,8 +82,6 @@ def attribute_windows(
     outputs = len(choose_outputs(trial, wanted, pd.RangeIndex(1), run.names).outputs)
     if outputs > MOST_UNNAMED_OUTPUTS and not targets:
         raise InputError(f"The model has {outputs:,} outputs. Choose which to explain with --target.")
-    if targets and model is None and (part := explained.narrowed(torch.tensor(trial.outputs))):
-        explained = NarrowedForecaster(*part)
     ends, notes = cutter.ends[-(last or len(cutter.ends)) :], tuple[str, ...]()
     if outputs > 1 and not (targets or last):
         ends, notes = _overview(ends, outputs * window * len(run.names))

@@ -87,6 +87,7 @@ def test_little_work_inside_a_ray_job_starts_no_workers(monkeypatch):
     monkeypatch.setitem(sys.modules, "scdm_dist.cluster.connect", None)
     data = chain_data(100)
     assert len(sd.attribute(mlp(3), data, sd.fit_surrogate(data, CHAIN))) == 100
+    assert len(sd.attribute(mlp(3), chain_data(600))) == 600  # several blocks
 
 
 def test_output_is_not_a_url():

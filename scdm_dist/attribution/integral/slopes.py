@@ -14,7 +14,8 @@ Outputs = Callable[[Tensor], Tensor]
 """From points to [point, output]."""
 SHORTEST_SKIPPED = 4
 """Up to this many features, to try each costs about as much as to test that none matters."""
-GROUPS = (256, 16)
+GROUPS = (4096, 256, 16)
+"""The sizes in which features are tried together, before they are tried alone."""
 
 
 def gradients(outputs: Outputs, paths: Paths, dtype: torch.dtype) -> Tensor:

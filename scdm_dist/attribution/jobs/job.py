@@ -37,6 +37,9 @@ class Job(Task):
     def movable(self) -> bool:
         return isinstance(self.model, nn.Module) and isinstance(self.surrogate, nn.Module | None)
 
+    def with_model(self, model: Callable[..., Any]) -> "Job":
+        return self if model is self.model else replace(self, model=model)
+
     def with_surrogate(self, surrogate: Callable[..., Any] | None) -> "Job":
         return replace(self, surrogate=surrogate)
 

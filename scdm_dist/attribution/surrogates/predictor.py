@@ -1,6 +1,7 @@
 """A run's own predictor in the data's units, as a model to explain and as a surrogate."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -94,15 +95,24 @@ class PredictorSurrogate(Surrogate):
         return x - self.step.units.restore(self.step.units.through(forecasts, x))
 
 
-class NarrowedForecaster(nn.Module):
-    """A `ScaledForecaster` that works out only some targets. Its other outputs are 0."""
+def narrowed(model: Any, targets: Sequence[int]) -> Any:
+    """For a run's own equations, a module that works out only `targets`. Any other model stays as it is."""
+    part: tuple[Any, Tensor] | None = None
+    if isinstance(model, ScaledForecaster):
+        part = model.narrowed(torch.tensor(targets, device=model.units.scale.device))
+    elif isinstance(model, StructuralModel):
+        part = model.subset(model.ancestors(model.targets.new_tensor(targets)))
+    return _Narrowed(*part) if part else model
+
+
+class _Narrowed(nn.Module):
+    """The outputs that `part` does not work out are 0."""
 
     kept: Tensor
-    input_dtype = ScaledForecaster.input_dtype
 
-    def __init__(self, part: ScaledForecaster, kept: Tensor) -> None:
+    def __init__(self, part: ScaledForecaster | StructuralModel, kept: Tensor) -> None:
         super().__init__()
-        self.part = part
+        self.part, self.input_dtype = part, getattr(part, "input_dtype", torch.float32)
         self.register_buffer("kept", kept)
 
     def forward(self, x: Tensor) -> Tensor:
