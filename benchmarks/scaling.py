@@ -1,6 +1,7 @@
-"""What one training step of the shared predictor costs a worker, the server and the driver, measured on CPU.
+"""Projections to several GPUs from work measured on a CPU: of a whole fit, and of one training step.
 
-From that it projects the efficiency of N GPUs, with one share each, against one GPU without Ray. With
+`whole_fit.py` has the equations of the first. The second measures what a step of the shared predictor costs a
+worker, the server and the driver, and sets N GPUs, with one share each, against one GPU without Ray. With
 c seconds and k tensor operations in a share's episode, and nothing overlapping:
 
     episode    = max(c / GPU_SPEEDUP, k LAUNCH_SECONDS)
@@ -24,6 +25,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import scdm_dist as sd
+from benchmarks import whole_fit
 from benchmarks.measure import machine, matmul_rate, parser, print_table, timed, verdict
 from scdm_dist.cluster.connect import ray_pool
 from scdm_dist.cluster.embedded import environment
@@ -167,8 +169,17 @@ def measure(pool: Pool, predictor: Any, plan: Plan, state: Arrays, gpus: int) ->
     }
 
 
-def main() -> None:
-    variables = 300 if parser(__doc__).parse_args().quick else 2048
+def project_fit(rows: int, variables: int) -> None:
+    with one_thread():
+        table = whole_fit.projected(whole_fit.measured_parts(rows, variables), GPU_SPEEDUP)
+    note = (
+        f"A projection from {rows:,} simulated rows on one of {machine()}. No GPU was used. "
+        f"Assumes one {GPU_SPEEDUP} times as fast as a core."
+    )
+    print_table(f"A default fit of {whole_fit.FIVE_YEARS:,} rows of {variables:,} variables", table, note)
+
+
+def project_step(variables: int) -> None:
     problem = training_problem(variables)
     with environment({"OMP_NUM_THREADS": "1"}), ray_pool(1, None, "cpu", print) as pool:
         rows = [measure(pool, *problem, gpus) for gpus in (8, 64)]
@@ -180,6 +191,14 @@ def main() -> None:
             f"and {BYTES_PER_SECOND * 8 / 1e9:.0f} Gbit/s to the server."
         )
     print_table(f"One training step, {variables:,} variables, horizon {HORIZON}", rows, note)
+
+
+def main() -> None:
+    options = parser(__doc__, sections=("fit", "step")).parse_args()
+    if "fit" in options.only:
+        project_fit(*((1000, 30) if options.quick else (12_288, 8600)))
+    if "step" in options.only:
+        project_step(300 if options.quick else 2048)
 
 
 if __name__ == "__main__":
