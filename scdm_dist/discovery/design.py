@@ -9,54 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from scdm_dist.data.dataset import Dataset
-from scdm_dist.data.disk.spool import free_disk
 from scdm_dist.discovery import rows as cuts
 from scdm_dist.discovery.chunk import Chunk
+from scdm_dist.discovery.missing import needed_factors
+from scdm_dist.discovery.record import Record
 from scdm_dist.discovery.state import State
 from scdm_dist.model import terms as codes
-from scdm_dist.model.basis import Basis
 from scdm_dist.model.moments import Moments
 from scdm_dist.tensors import count_true, empty, gram_matrices, on_device, tiles
 
-FEWEST_COMPLETE_ROWS, LEAST_COMPLETE_SHARE = 150, 0.08
-"""What must remain of a target's rows after leaving out those where a seldom read parent is missing."""
 FEW_TARGETS = 8
 """In a tile of more, some target is likely to use nearly every column."""
-
-
-class Record:
-    """The chunks of a `Dataset` on one device. It keeps as many as fit `memory` bytes, and the latest."""
-
-    def __init__(self, dataset: Dataset, basis: Basis, memory: int, workers: int) -> None:
-        self.dataset, self.basis, self.memory, self.device = dataset, basis, memory, basis.knots.device
-        self._workers = workers
-        self._kept: dict[tuple[tuple[int, int], ...], Chunk] = {}
-        self._layout: tuple[int, bytes] | None = None
-        self._sampled: Chunk | None = None
-
-    def chunk(self, stretches: list[tuple[int, int]], history: int, curved: np.ndarray) -> Chunk:
-        if (layout := (history, curved.tobytes())) != self._layout:
-            self._kept, self._layout = {}, layout
-        if (key := tuple(stretches)) not in self._kept:
-            if self._kept and sum(2 * chunk.table.nbytes for chunk in self._kept.values()) > self.memory:
-                self._kept.popitem()
-            self._kept[key] = Chunk(
-                self.dataset, cuts.Rows.of(self.dataset, stretches), self.basis, history, curved
-            )
-        return self._kept[key]
-
-    def disk_room(self) -> int:
-        """Bytes of temporary files that leave half the disk free, even if all workers share it."""
-        return free_disk() // (2 * self._workers)
-
-    def gaps(self, history: int) -> Chunk:
-        """The sample, kept only for what is missing in it."""
-        if self._sampled is None or self._sampled.padding != history + 1:
-            rows = cuts.Rows.of(self.dataset, cuts.sample(self.dataset, history))
-            self._sampled = Chunk(self.dataset, rows, self.basis, history, np.empty(0, np.int64))
-            self._sampled.table = self._sampled.readings = torch.empty(0)
-        return self._sampled
 
 
 class Decoys(NamedTuple):
@@ -161,7 +124,8 @@ class Design:
         needed = None
         for chunk in self.chunks():
             if chunk.observed is not None and needed is None:
-                needed = self._needed(targets)
+                chosen = self.rows_of(self.state.chosen, targets)
+                needed = needed_factors(self.record.gaps(self.state.history), targets, chosen)
             for tile, columns in chunk.columns(terms, extra, trim):
                 root = chunk.root[None]
                 if chunk.observed is not None and needed is not None:
@@ -253,27 +217,6 @@ class Design:
             if tile.stop >= len(targets):
                 yield chunk, residuals, roots
 
-    def _needed(self, targets: Tensor) -> Tensor:
-        """[target, factor]: what must have been observed for a row to count.
-
-        Where a parent is missing, its other children stand in for it and look like causes. So a row needs the
-        target's last value and its parents, strongest first, while half of the rows remain. A factor that is
-        seldom read at all may cost more.
-        """
-        gaps, reading = self.record.gaps(self.state.history), codes.factor(targets, codes.VALUE, 0)
-        if gaps.observed is None:
-            return torch.stack((reading, reading + 1), 1)
-        chosen = self.rows_of(self.state.chosen, targets)
-        last = codes.factor(targets, codes.CHANGE * self.basis.unit_root[targets], 1)
-        wanted = torch.cat((last[:, None], codes.first(chosen)), 1)
-        wanted = torch.cat((wanted, wanted + (codes.function_of(wanted) == codes.CHANGE)), 1)
-        # Many passes in a row have the same parents.
-        if not ("wanted" in gaps.cache and torch.equal(gaps.cache["wanted"], wanted)):
-            parts = tiles(len(targets), gaps.length // 2, self.device)
-            needed = torch.cat([_affordable(gaps, reading[part], wanted[part]) for part in parts])
-            gaps.cache = {"wanted": wanted, "needed": needed}
-        return gaps.cache["needed"]
-
 
 def _unpacked(tile: Tile, places: Tensor) -> Tile:
     """With the columns at `places` [target, column], and zeros where that is negative."""
@@ -282,22 +225,6 @@ def _unpacked(tile: Tile, places: Tensor) -> Tile:
     columns = tile.columns.flatten(0, 1).index_select(0, index.flatten())
     columns.index_fill_(0, (places < 0).flatten().nonzero()[:, 0], 0)
     return tile._replace(columns=columns.view(count, -1, length))
-
-
-def _affordable(gaps: Chunk, reading: Tensor, wanted: Tensor) -> Tensor:
-    """[target, factor]: `reading`, then the `wanted` factors, each `EMPTY` if it costs too many rows."""
-    kept, scored = gaps.seen(reading) & gaps.scored, gaps.scored.sum()
-    usable = count_true(kept)
-    floor, least = usable / 2, (usable * LEAST_COMPLETE_SHARE).clamp_min(FEWEST_COMPLETE_ROWS)
-    needed = [reading]
-    for factor in wanted.unbind(1):
-        seen = gaps.seen(factor)
-        left, seldom = count_true(kept & seen), 2 * count_true(seen & gaps.scored) < scored
-        affordable = (left >= floor) | (seldom & (left >= least))
-        kept &= seen | ~affordable[:, None]
-        floor = floor.where((left >= floor) | ~affordable, left / 2)
-        needed.append(factor * affordable)
-    return torch.stack(needed, 1)
 
 
 def _labelled_rows(chunk: Chunk, labels: np.ndarray | None) -> list[tuple[int, slice | Tensor]]:

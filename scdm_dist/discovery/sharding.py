@@ -11,7 +11,8 @@ from torch import Tensor
 
 from scdm_dist.data.dataset import Dataset
 from scdm_dist.discovery import rows as cuts
-from scdm_dist.discovery.design import Design, Record
+from scdm_dist.discovery.design import Design
+from scdm_dist.discovery.record import Record
 from scdm_dist.discovery.state import State
 from scdm_dist.execution.memory import working_memory
 from scdm_dist.execution.pool import Worker

@@ -4,7 +4,7 @@ import torch
 
 from scdm_dist import tensors
 from scdm_dist.data.dataset import Dataset
-from scdm_dist.discovery import design, rows
+from scdm_dist.discovery import design, record, rows
 from scdm_dist.discovery.nomination import Breadth, nominate
 from scdm_dist.discovery.sharding import Sharding
 from scdm_dist.discovery.start import first_state
@@ -27,7 +27,7 @@ def design_with(monkeypatch):
     dataset = Dataset(values, np.array([0, len(values)]), everyone, everyone)
     sharding = Sharding(dataset, Workspace(LocalPool(CPU)))
     state, basis = first_state(sharding, 2, robust=False), Basis.of(sharding.basis, CPU)
-    return lambda memory: design.Design(design.Record(dataset, basis, memory, 1), state, all_rows=True)
+    return lambda memory: design.Design(record.Record(dataset, basis, memory, 1), state, all_rows=True)
 
 
 def test_small_tiles_shed_their_padding_and_give_the_same_sums(design_with, monkeypatch):
@@ -67,6 +67,6 @@ def test_a_scan_in_parts_builds_each_chunk_once_and_nominates_the_same(design_wi
     at_once = nominees(2**30)
     assert torch.equal(nominees(2**14), at_once)
     assert len(reads) == CHUNKS + 1  # and the sample, for its gaps
-    monkeypatch.setattr(design, "free_disk", lambda: 0)
+    monkeypatch.setattr(record, "free_disk", lambda: 0)
     assert torch.equal(nominees(2**14), at_once)
     assert len(reads) > 3 * CHUNKS
