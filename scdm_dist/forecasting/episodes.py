@@ -16,6 +16,7 @@ from scdm_dist.execution.pool import Worker
 from scdm_dist.forecasting.network import SOURCE_STEPS, Wiring, pinball_loss, predict
 from scdm_dist.forecasting.pages import Page
 from scdm_dist.forecasting.seasons import phases_at
+from scdm_dist.forecasting.sources import Sources
 from scdm_dist.tensors import on_device
 from scdm_dist.training.adam import Adam
 from scdm_dist.training.predictor import Parameters
@@ -23,9 +24,11 @@ from scdm_dist.training.predictor import Parameters
 DATASET = "dataset"
 RATE, GATE_RATE, DECAY = 4e-3, 2.5e-2, 0.3
 WARM_UP_STEPS = 4
-CASES_AT_ONCE = 2**15
-LEVEL_NOISE = 0.85
+CASES_AT_ONCE = 2**13
+LEVEL_NOISE, ADJACENT_LEVEL_NOISE = 0.85, 0.85
 """The most that is added to a source's level in training. Exact levels would let it recognise single rows."""
+OTHER_VOLUME = 0.25
+"""A source that is no ancestor is read this faintly in training, so its gates grow only if it clearly helps."""
 UNKNOWN_PHASE_SHARE = 0.05
 """Of the training rows, so that the network can also do without."""
 
@@ -35,6 +38,9 @@ class Recipe:
     """All that a worker needs besides the dataset."""
 
     wiring: tuple[np.ndarray, ...]
+    volumes: np.ndarray
+    level_noise: np.ndarray
+    """With `volumes`, the `source_priors`."""
     periods: np.ndarray
     pages: list[np.ndarray]
     validation_origins: np.ndarray
@@ -50,12 +56,20 @@ class Recipe:
         return Episodes(self, worker)
 
 
+def source_priors(sources: Sources) -> tuple[np.ndarray, np.ndarray]:
+    """[variable, slot]: the factor on each source in training, and the noise on its level."""
+    volumes = np.where(sources.strengths > 0, 1, OTHER_VOLUME)
+    noise = np.where(sources.adjacent, ADJACENT_LEVEL_NOISE, LEVEL_NOISE) * volumes
+    return volumes.astype(np.float32), noise.astype(np.float32)
+
+
 class Episodes:
     """A `Predictor`."""
 
     def __init__(self, recipe: Recipe, worker: Worker) -> None:
         self.recipe, self.device, self.dataset = recipe, worker.device, worker.shared[DATASET]
         self.wiring = Wiring(*(on_device(part, self.device) for part in recipe.wiring))
+        self.volumes, self.level_noise = (on_device(each, self.device) for each in (recipe.volumes, recipe.level_noise))
         self.held_out = on_device(recipe.held_out[1:], self.device).unfold(0, self.wiring.horizon, 1)
         # Far steps have large errors that nothing removes, and would drown the near ones.
         weights = 1 / torch.arange(1, self.wiring.horizon + 1, device=self.device)
@@ -99,10 +113,11 @@ class Episodes:
             shape = steps * len(targets), recipe.rows
             chosen = on_device(random.integers(len(page.origins), size=shape), self.device)
             phased = on_device(random.random(shape) > UNKNOWN_PHASE_SHARE, self.device)
-            cases = self._cases(page, on_device(np.tile(targets, steps), self.device), chosen, False, phased)
+            tiled = on_device(np.tile(targets, steps), self.device)
+            cases = self._cases(page, tiled, chosen, False, phased)
             levels = cases[1][:, :, -1]
             noise = on_device(random.random(levels.shape, np.float32), self.device)
-            levels.addcmul_(2 * noise - 1, levels != 0, value=LEVEL_NOISE)
+            levels.addcmul_(2 * noise - 1, (levels != 0) * self.level_noise[tiled, None])
             yield from zip(*(each.chunk(steps) for each in cases), strict=True)
 
     def _schedule(self, episode: int, inner: int) -> float:
@@ -120,7 +135,7 @@ class Episodes:
         inputs = wiring.inputs(
             targets,
             page.past(targets[:, None], chosen, wiring.window),
-            page.past(wiring.sources[targets, None], chosen[..., None], SOURCE_STEPS).mT,
+            page.past(wiring.sources[targets, None], chosen[..., None], SOURCE_STEPS).mT.contiguous(),
             phases if phased is None else phases.where(phased[..., None], torch.nan),
         )
         change = (page.future(targets[:, None], chosen) - inputs.last) / wiring.scale[targets, None]
@@ -130,7 +145,7 @@ class Episodes:
             * self.step_weights
             / (scored.sum(1, keepdim=True).clamp_min(1) if held_out else chosen.shape[1])
         )
-        return inputs.own, inputs.sources, change.nan_to_num(), weights
+        return inputs.own, inputs.sources.mul_(self.volumes[targets, None, None]), change.nan_to_num(), weights
 
     def _loss(
         self, parameters: Parameters, own: Tensor, sources: Tensor, change: Tensor, weights: Tensor

@@ -108,9 +108,9 @@ def predict(shared: Tensor, gates: Tensor, own: Tensor, sources: Tensor, horizon
     parts = shared.split([math.prod(shape) for shape in shapes])
     w1, b1, w2, b2, w3, b3, skip = (part.view(shape) for part, shape in zip(parts, shapes, strict=True))
     mixing, embedding = gates.split([gates.shape[1] - EMBEDDING, EMBEDDING], 1)
-    messages = sources.flatten(1, 2) @ mixing.unflatten(1, (-1, CHANNELS))
+    messages = (mixing.unflatten(1, (-1, CHANNELS)).mT.contiguous() @ sources.flatten(1, 2).mT).mT
     times = own.shape[1]
-    inputs = torch.cat((own, messages.view(len(own), times, -1), embedding[:, None].expand(-1, times, -1)), 2)
+    inputs = torch.cat((own, messages.reshape(len(own), times, -1), embedding[:, None].expand(-1, times, -1)), 2)
     outputs = linear(linear(linear(inputs, w1, b1).relu(), w2, b2).relu(), w3, b3)
     change, widths = outputs.split([horizon, 2 * horizon], 2)
     return Prediction(change + linear(inputs, skip), *(widths.abs() + NARROWEST).chunk(2, 2))
@@ -143,3 +143,8 @@ def first_gates(strengths: np.ndarray, seed: int) -> np.ndarray:
     mixing[..., 0] = strengths / np.maximum(strengths.sum(1, keepdims=True), 1e-6)
     embedding = 0.3 * np.random.default_rng([seed, 6]).standard_normal((len(mixing), EMBEDDING), np.float32)
     return np.hstack((mixing.reshape(len(mixing), -1), embedding))
+
+
+def scaled_gates(gates: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """The gates that read each source as `gates` read it times its `factors` [target, slot]."""
+    return gates * np.pad(factors.repeat(CHANNELS, 1), ((0, 0), (0, EMBEDDING)), constant_values=1)

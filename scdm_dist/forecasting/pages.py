@@ -34,10 +34,15 @@ class Page:
 
     def past(self, variables: Tensor, chosen: Tensor, steps: int) -> Tensor:
         """[..., step], up to the origins at the positions `chosen`, which broadcast with `variables`."""
-        return self.values.unfold(1, steps, 1)[variables, self._places[chosen] - steps + 1]
+        return self._stretches(variables, self._places[chosen] - steps + 1, steps)
 
     def future(self, variables: Tensor, chosen: Tensor) -> Tensor:
-        return self.values.unfold(1, self._horizon, 1)[variables, self._places[chosen] + 1]
+        return self._stretches(variables, self._places[chosen] + 1, self._horizon)
+
+    def _stretches(self, variables: Tensor, starts: Tensor, steps: int) -> Tensor:
+        """One flat index is several times faster than two."""
+        index = variables.clamp_min(0) * self.values.shape[1] + starts
+        return self.values.view(-1).unfold(0, steps, 1).index_select(0, index.flatten()).view(*index.shape, steps)
 
 
 def all_origins(dataset: Dataset, history: int = 1) -> np.ndarray:

@@ -1,48 +1,73 @@
-"""Which series the network may read for each target: its nearest ancestors along the edges of the run."""
+"""Which series the network may read for each target: the nearest along the edges of the run.
+
+Ancestors come first. Other linked series follow, because they show the drivers that no series records.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from scdm_dist.model.posterior import GraphPosterior
 
-MOST_SOURCES = 24
-MOST_HOPS = 8
+MOST_SOURCES = 32
+MOST_HOPS = 12
 
 
-def shown_parents(posterior: GraphPosterior) -> tuple[np.ndarray, np.ndarray]:
-    """[target, slot]: sources, padded with -1, and strengths in (0.5, 0.7) that grow with the effect.
+class Sources(NamedTuple):
+    """[target, slot] each."""
 
-    A link of unknown direction counts both ways.
-    """
+    variables: np.ndarray
+    """Padded with -1."""
+    strengths: np.ndarray
+    """The largest product of the edges' strengths along a directed path from each, or 0."""
+    adjacent: np.ndarray
+    """Whether it is a parent or a child."""
+
+
+def choose_sources(posterior: GraphPosterior) -> Sources:
+    """An edge's strength is in (0.5, 0.7), and grows with its effect. An undirected one counts both ways."""
     assert posterior.sources is not None
-    sources, facts = posterior.sources.astype(np.int64), posterior.facts
-    targets = np.arange(len(sources))[:, None]
-    turned = (sources * len(sources) + targets)[facts["selected"] & ~facts["directed"]]
-    shown = facts["selected"] | ((sources >= 0) & np.isin(targets * len(sources) + sources, turned))
-    return _strongest(sources, shown * (0.5 + 0.2 * np.tanh(facts["effect"])))
+    facts, variables = posterior.facts, len(posterior.sources)
+    selected = facts["selected"]
+    targets, sources = selected.nonzero()[0], posterior.sources[selected].astype(np.int64)
+    ends, starts = np.append(targets, sources), np.append(sources, targets)
+    strengths = np.tile(0.5 + 0.2 * np.tanh(facts["effect"][selected]), 2)
+    forward = np.append(np.ones(len(targets)), ~facts["directed"][selected])
+    neighbours = _by_target(variables, ends, starts, strengths)
+    ancestors, reach = nearest_ancestors(*_by_target(variables, ends, starts, strengths * forward))
+    linked, nearness = nearest_ancestors(*neighbours)
+    both, ranks = np.hstack((ancestors, linked)), np.hstack((reach + (reach > 0), nearness))
+    chosen, rank = _by_target(variables, np.indices(both.shape)[0].ravel(), both.ravel(), ranks.ravel())
+    adjacent = (chosen[..., None] == neighbours[0][:, None]).any(2) & (chosen >= 0)
+    return Sources(chosen, (rank - 1).clip(0), adjacent)
 
 
 def nearest_ancestors(parents: np.ndarray, strengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """In the form of `shown_parents`. An ancestor's strength is the largest product along a path from it."""
+    """[target, slot] sources and their strengths, from the same for the parents alone."""
     sources, reach = parents, strengths
+    children, slots = np.nonzero(strengths)
+    via, first = parents[children, slots], strengths[children, slots, None]
     for _ in range(MOST_HOPS - 1):
-        further = sources[parents].reshape(len(parents), -1)
-        passed = (reach[parents] * strengths[..., None]).reshape(len(parents), -1)
+        further = np.column_stack((via, sources[via]))
+        passed = np.column_stack((first, first * reach[via]))
         before = reach
-        sources, reach = _strongest(np.hstack((parents, further)), np.hstack((strengths, passed)))
+        sources, reach = _by_target(len(parents), children.repeat(further.shape[1]), further.ravel(), passed.ravel())
         if np.array_equal(before, reach):
             break
     return sources, reach
 
 
-def _strongest(sources: np.ndarray, strengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's strongest distinct sources other than its own target, in at least one slot."""
-    sources, strengths = np.pad(sources, ((0, 0), (0, 1))), np.pad(strengths, ((0, 0), (0, 1)))
-    order = np.lexsort((-strengths, sources))
-    sources, strengths = np.take_along_axis(sources, order, 1), np.take_along_axis(strengths, order, 1)
-    strengths = (
-        strengths * (np.diff(sources, prepend=-1) != 0) * (sources != np.arange(len(sources))[:, None])
-    )
-    slots = np.clip(np.count_nonzero(strengths, axis=1).max(), 1, MOST_SOURCES)
-    order = np.argsort(-strengths, axis=1, kind="stable")[:, :slots]
-    strengths = np.take_along_axis(strengths, order, 1)
-    return np.where(strengths > 0, np.take_along_axis(sources, order, 1), -1), strengths
+def _by_target(
+    variables: int, targets: np.ndarray, sources: np.ndarray, strengths: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """From a list of pairs to [target, slot]: each target's strongest other sources, in at least one slot."""
+    order = np.argsort(-strengths, kind="stable")
+    order = order[((strengths > 0) & (sources != targets))[order]]
+    order = order[np.sort(np.unique((targets * variables + sources)[order], return_index=True)[1])]
+    order = order[np.argsort(targets[order], kind="stable")]
+    slots = np.arange(len(order)) - np.searchsorted(targets[order], targets[order])
+    order, slots = order[slots < MOST_SOURCES], slots[slots < MOST_SOURCES]
+    shape = variables, slots.max(initial=0) + 1
+    chosen, sizes = np.full(shape, -1), np.zeros(shape)
+    chosen[targets[order], slots], sizes[targets[order], slots] = sources[order], strengths[order]
+    return chosen, sizes

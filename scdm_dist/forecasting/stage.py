@@ -11,12 +11,12 @@ from scdm_dist.data.wording import count
 from scdm_dist.execution.workspace import Workspace
 from scdm_dist.files import Arrays
 from scdm_dist.forecasting import calibration, network, pages
-from scdm_dist.forecasting.episodes import DATASET, Recipe
+from scdm_dist.forecasting.episodes import DATASET, Recipe, source_priors
 from scdm_dist.forecasting.forecaster import PREFIX
 from scdm_dist.forecasting.plan import episode_shape, training_plan
 from scdm_dist.forecasting.scoring import Scorer, lowest_values, score
 from scdm_dist.forecasting.seasons import find_seasons
-from scdm_dist.forecasting.sources import nearest_ancestors, shown_parents
+from scdm_dist.forecasting.sources import choose_sources
 from scdm_dist.forecasting.trust import JUDGED_STEPS, losses, trust
 from scdm_dist.model.result import FitResult
 from scdm_dist.training.loop import meta_train
@@ -134,11 +134,12 @@ def _train(
     """The arrays of a `SharedPredictor`, and the losses on the way."""
     plan, targets = training_plan(dataset, config), dataset.targets
     parts = pages.pages(pages.all_origins(dataset), dataset.variables)
-    sources, strengths = nearest_ancestors(*shown_parents(result.posterior))
-    wiring = sources, _change_scales(dataset, parts[0], horizon), ~result.model["unit_root"]
+    sources = choose_sources(result.posterior)
+    wiring = sources.variables, _change_scales(dataset, parts[0], horizon), ~result.model["unit_root"]
     seasons = find_seasons(dataset)
     recipe = Recipe(
         wiring,
+        *source_priors(sources),
         seasons["periods"],
         parts,
         _held_out_origins(dataset, held_out, horizon, VALIDATION_ORIGINS, config.seed),
@@ -149,9 +150,10 @@ def _train(
         *episode_shape(plan, config),
     )
     workspace.pool.share(PREDICTOR, recipe)
-    initial = network.first_shared(horizon, config.seed), network.first_gates(strengths[targets], config.seed)
+    initial = network.first_shared(horizon, config.seed), network.first_gates(sources.strengths[targets], config.seed)
     shared, gates, history = meta_train(workspace, PREDICTOR, initial, plan)
     workspace.pool.share(PREDICTOR, None)
+    gates = network.scaled_gates(gates, recipe.volumes[targets])
     trained = {"shared": shared, "gates": gates, "targets": targets, **seasons}
     return trained | dict(zip(network.Wiring._fields, wiring, strict=True)), history
 
