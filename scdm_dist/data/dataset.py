@@ -42,6 +42,8 @@ class Dataset:
     """An order of the sequences that does not depend on how they were given. None takes them as they are."""
     demeaned: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     """int64: variables without each sequence's own mean, which biases lagged terms by about 1 / length."""
+    starts: np.ndarray | None = None
+    """int64 [sequence]: the step of its first row on a clock that all share, if there is one."""
 
     @property
     def rows(self) -> int:
@@ -66,6 +68,11 @@ class Dataset:
 
     def position(self) -> np.ndarray:
         return row_positions(self.bounds)
+
+    def times(self, rows: np.ndarray) -> np.ndarray:
+        """The step of each of `rows` on the clock of `starts`, or else in its sequence."""
+        sequence = np.searchsorted(self.bounds, rows, "right") - 1
+        return rows - self.bounds[sequence] + (0 if self.starts is None else self.starts[sequence])
 
     def permitted(self, targets: np.ndarray) -> np.ndarray:
         """bool [target, variable]: which edges may exist into each of `targets`. Self-edges may not."""

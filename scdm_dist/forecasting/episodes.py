@@ -25,10 +25,13 @@ DATASET = "dataset"
 RATE, GATE_RATE, DECAY = 4e-3, 2.5e-2, 0.3
 WARM_UP_STEPS = 4
 CASES_AT_ONCE = 2**13
-LEVEL_NOISE, ADJACENT_LEVEL_NOISE = 0.85, 0.85
-"""The most that is added to a source's level in training. Exact levels would let it recognise single rows."""
+LEVEL_NOISE, ADJACENT_LEVEL_NOISE = 0.85, 0.1
+"""The most that is added to a source's level in training: exact levels would identify single rows.
+
+A target tends to close its gap to a parent or a child, so those gaps are left nearly exact.
+"""
 OTHER_VOLUME = 0.25
-"""A source that is no ancestor is read this faintly in training, so its gates grow only if it clearly helps."""
+"""A source that is no ancestor is scaled by this in training, so it counts only where it clearly helps."""
 UNKNOWN_PHASE_SHARE = 0.05
 """Of the training rows, so that the network can also do without."""
 
@@ -69,7 +72,9 @@ class Episodes:
     def __init__(self, recipe: Recipe, worker: Worker) -> None:
         self.recipe, self.device, self.dataset = recipe, worker.device, worker.shared[DATASET]
         self.wiring = Wiring(*(on_device(part, self.device) for part in recipe.wiring))
-        self.volumes, self.level_noise = (on_device(each, self.device) for each in (recipe.volumes, recipe.level_noise))
+        self.volumes, self.level_noise = (
+            on_device(each, self.device) for each in (recipe.volumes, recipe.level_noise)
+        )
         self.held_out = on_device(recipe.held_out[1:], self.device).unfold(0, self.wiring.horizon, 1)
         # Far steps have large errors that nothing removes, and would drown the near ones.
         weights = 1 / torch.arange(1, self.wiring.horizon + 1, device=self.device)
@@ -131,7 +136,7 @@ class Episodes:
     ) -> tuple[Tensor, ...]:
         """The inputs, changes and weights of `targets` at the `chosen` origins [target, time]."""
         wiring, origins = self.wiring, page.origins[chosen]
-        phases = phases_at(origins, on_device(self.recipe.periods, self.device))
+        phases = phases_at(page.times[chosen], on_device(self.recipe.periods, self.device))
         inputs = wiring.inputs(
             targets,
             page.past(targets[:, None], chosen, wiring.window),
@@ -145,7 +150,12 @@ class Episodes:
             * self.step_weights
             / (scored.sum(1, keepdim=True).clamp_min(1) if held_out else chosen.shape[1])
         )
-        return inputs.own, inputs.sources.mul_(self.volumes[targets, None, None]), change.nan_to_num(), weights
+        return (
+            inputs.own,
+            inputs.sources.mul_(self.volumes[targets, None, None]),
+            change.nan_to_num(),
+            weights,
+        )
 
     def _loss(
         self, parameters: Parameters, own: Tensor, sources: Tensor, change: Tensor, weights: Tensor

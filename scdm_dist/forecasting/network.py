@@ -110,7 +110,9 @@ def predict(shared: Tensor, gates: Tensor, own: Tensor, sources: Tensor, horizon
     mixing, embedding = gates.split([gates.shape[1] - EMBEDDING, EMBEDDING], 1)
     messages = (mixing.unflatten(1, (-1, CHANNELS)).mT.contiguous() @ sources.flatten(1, 2).mT).mT
     times = own.shape[1]
-    inputs = torch.cat((own, messages.reshape(len(own), times, -1), embedding[:, None].expand(-1, times, -1)), 2)
+    inputs = torch.cat(
+        (own, messages.reshape(len(own), times, -1), embedding[:, None].expand(-1, times, -1)), 2
+    )
     outputs = linear(linear(linear(inputs, w1, b1).relu(), w2, b2).relu(), w3, b3)
     change, widths = outputs.split([horizon, 2 * horizon], 2)
     return Prediction(change + linear(inputs, skip), *(widths.abs() + NARROWEST).chunk(2, 2))

@@ -29,6 +29,7 @@ class Page:
             start, stop = max(start, dataset.bounds[number]), min(stop, dataset.bounds[number + 1])
             values[:, start + shift : stop + shift] = dataset.read(slice(start, stop))
         self.values, self.origins = on_device(values, device), on_device(origins, device)
+        self.times = on_device(dataset.times(origins), device)
         self._places = on_device(origins + shifts[np.append(0, np.cumsum(apart))], device)
         self._horizon = horizon
 
@@ -42,7 +43,12 @@ class Page:
     def _stretches(self, variables: Tensor, starts: Tensor, steps: int) -> Tensor:
         """One flat index is several times faster than two."""
         index = variables.clamp_min(0) * self.values.shape[1] + starts
-        return self.values.view(-1).unfold(0, steps, 1).index_select(0, index.flatten()).view(*index.shape, steps)
+        return (
+            self.values.view(-1)
+            .unfold(0, steps, 1)
+            .index_select(0, index.flatten())
+            .view(*index.shape, steps)
+        )
 
 
 def all_origins(dataset: Dataset, history: int = 1) -> np.ndarray:

@@ -62,7 +62,7 @@ def _score(worker: Worker, origins: np.ndarray) -> Arrays:
             "last change": history[:, -2:, targets].diff(dim=1)[:, 0],
         }
         if paths.network:
-            phases = phases_at(page.origins, on_device(scorer.arrays["periods"], worker.device))
+            phases = phases_at(page.times, on_device(scorer.arrays["periods"], worker.device))
             median, below, above = paths.network(history, phases)
             scores |= {"network": actual - median, "below": below, "above": above}
     return {name: each.cpu().numpy() for name, each in scores.items()}

@@ -24,29 +24,33 @@ PROFILE_HARMONICS = 8
 
 
 def find_seasons(dataset: Dataset) -> Arrays:
-    """`periods` [season], padded with NaN. Phase 0 is the first row, so the record must be unbroken.
+    """`periods` [season], padded with NaN. Phase 0 is step 0 of `Dataset.times`.
 
     They are those of the cycles that preparation removed, or else a usual period at which the series
     repeat themselves. Its `profile` [wave, variable] is kept, to place new data without dates in it.
     """
     periods, found = sorted(dataset.periods)[:SEASONS], {}
-    if len(dataset.bounds) > 2:
+    if dataset.starts is None and len(dataset.bounds) > 2:  # nothing says when each sequence began
         periods = []
     elif not periods:
         variables = dataset.sources[:: -(-len(dataset.sources) // SAMPLE_VARIABLES)]
-        sample = np.nan_to_num(dataset.read(slice(0, min(dataset.rows, SAMPLE_ROWS)), variables))
+        times = dataset.times(np.arange(dataset.rows))
+        rows = np.flatnonzero(times < times.min() + SAMPLE_ROWS)[:SAMPLE_ROWS]
+        steps = np.arange(times[rows].min(), times[rows].max() + 1)
+        sample = np.zeros((len(variables), len(steps)), np.float32)
+        sample[:, times[rows] - steps[0]] = np.nan_to_num(dataset.read(rows, variables))
         if period := _repeating(sample):
             periods.append(period)
-            waves = _cycle(period).basis(np.arange(sample.shape[1]))
+            waves = _cycle(period).basis(steps % period)
             found["profile"] = np.zeros((waves.shape[1], dataset.variables), np.float32)
-            found["profile"][:, variables] = 2 * (sample @ waves).T / len(waves)
+            found["profile"][:, variables] = 2 * (sample @ waves).T / len(np.unique(times[rows]))
     return found | {"periods": np.array([*periods, *[np.nan] * (SEASONS - len(periods))])}
 
 
 def _repeating(sample: np.ndarray) -> int | None:
     rows = sample.shape[1]
     power = np.square(np.abs(fft.rfft(sample, 2 * rows))).mean(0)
-    correlation = fft.irfft(power)[:rows] / rows
+    correlation = fft.irfft(power)[:rows] / max(np.count_nonzero(sample.any(0)), 1)
     rises = {
         period: correlation[period] - max(correlation[period // 2], correlation[period + period // 2])
         for period in USUAL_PERIODS
@@ -63,9 +67,9 @@ def _cycle(period: int) -> Cycle:
     return Cycle("season", period, tuple(range(1, min(PROFILE_HARMONICS, (period - 1) // 2) + 1)))
 
 
-def phases_at(rows: Tensor, periods: Tensor) -> Tensor:
-    """float32 [..., season]: the share of each period that has passed, at rows of the fitted record."""
-    return (rows[..., None] / periods % 1).float()
+def phases_at(times: Tensor, periods: Tensor) -> Tensor:
+    """float32 [..., season]: the share of each period that has passed, at `Dataset.times`."""
+    return (times[..., None] / periods % 1).float()
 
 
 def phases_of(

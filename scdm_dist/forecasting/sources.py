@@ -51,7 +51,9 @@ def nearest_ancestors(parents: np.ndarray, strengths: np.ndarray) -> tuple[np.nd
         further = np.column_stack((via, sources[via]))
         passed = np.column_stack((first, first * reach[via]))
         before = reach
-        sources, reach = _by_target(len(parents), children.repeat(further.shape[1]), further.ravel(), passed.ravel())
+        sources, reach = _by_target(
+            len(parents), children.repeat(further.shape[1]), further.ravel(), passed.ravel()
+        )
         if np.array_equal(before, reach):
             break
     return sources, reach

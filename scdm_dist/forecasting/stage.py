@@ -21,7 +21,7 @@ from scdm_dist.forecasting.trust import JUDGED_STEPS, losses, trust
 from scdm_dist.model.result import FitResult
 from scdm_dist.training.loop import meta_train
 
-PREDICTOR = "shared-predictor"
+PREDICTOR = "forecaster"
 MODEL_FORECASTS, HELD_OUT_FORECASTS = 2**17, 2**22
 """Budgets, in origins x steps x variables. Every fit pays the first."""
 FEWEST_ORIGINS, MOST_ORIGINS = 64, 1024
@@ -36,9 +36,8 @@ def add_forecasts(dataset: Dataset, config: Config, workspace: Workspace, result
     arrays = {"lowest": lowest_values(dataset, workspace)}
     errors = _model_errors(dataset, config, workspace, result, arrays)
     arrays["trust"] = _trust_table(dataset, errors)
-    errors["model"] += np.nan_to_num(errors["last value"] - errors["model"]) * (
-        1 - arrays["trust"][:, dataset.targets]
-    )
+    doubt = 1 - arrays["trust"][:, dataset.targets]
+    errors["model"] += doubt * np.nan_to_num(errors["last value"] - errors["model"])
     optimism = _optimism(result, arrays["trust"])[:, dataset.targets]
     arrays["errors"] = _error_table(dataset, errors["model"], optimism)
     unit = calibration.mean_size(errors["last value"])[0]
@@ -51,16 +50,11 @@ def add_forecasts(dataset: Dataset, config: Config, workspace: Workspace, result
         else:
             held_out = pages.held_out_rows(dataset, horizon, config.seed)
             trained, history = _train(dataset, config, workspace, result, held_out, horizon)
-            origins = _held_out_origins(
-                dataset,
-                held_out,
-                horizon,
-                max(FEWEST_ORIGINS, HELD_OUT_FORECASTS // (horizon * dataset.variables)),
-                config.seed,
+            scores = _held_out_errors(
+                dataset, config, workspace, Scorer(result.model, arrays | trained, horizon), held_out
             )
-            scores = score(dataset, workspace, Scorer(result.model, arrays | trained, horizon), origins)
             scores["model"] *= optimism[np.minimum(np.arange(horizon), len(optimism) - 1)]
-            blend = _blend(scores, pages.ahead(held_out, horizon)[origins], unit)
+            blend = _blend(scores, unit)
             arrays |= trained | blend
             helped = np.count_nonzero(blend["weights"].any(0))
             notes.append(
@@ -150,7 +144,10 @@ def _train(
         *episode_shape(plan, config),
     )
     workspace.pool.share(PREDICTOR, recipe)
-    initial = network.first_shared(horizon, config.seed), network.first_gates(sources.strengths[targets], config.seed)
+    initial = (
+        network.first_shared(horizon, config.seed),
+        network.first_gates(sources.strengths[targets], config.seed),
+    )
     shared, gates, history = meta_train(workspace, PREDICTOR, initial, plan)
     workspace.pool.share(PREDICTOR, None)
     gates = network.scaled_gates(gates, recipe.volumes[targets])
@@ -174,9 +171,17 @@ def _held_out_origins(
     return pages.spread_out(origins[np.any(pages.ahead(held_out, horizon)[origins], axis=1)], most, seed)
 
 
-def _blend(scores: Arrays, held_out: np.ndarray, unit: np.ndarray) -> Arrays:
-    """From the `scores` that are `held_out` [origin, step]."""
-    scores["model"][~held_out] = scores["network"][~held_out] = np.nan
+def _held_out_errors(
+    dataset: Dataset, config: Config, workspace: Workspace, scorer: Scorer, held_out: np.ndarray
+) -> Arrays:
+    most = max(FEWEST_ORIGINS, HELD_OUT_FORECASTS // (scorer.steps * dataset.variables))
+    origins = _held_out_origins(dataset, held_out, scorer.steps, most, config.seed)
+    scores, seen = score(dataset, workspace, scorer, origins), ~pages.ahead(held_out, scorer.steps)[origins]
+    scores["model"][seen] = scores["network"][seen] = np.nan
+    return scores
+
+
+def _blend(scores: Arrays, unit: np.ndarray) -> Arrays:
     weights = calibration.best_weights(scores["model"], scores["network"])
     errors = scores["model"] + weights * (scores["network"] - scores["model"])
     ratios = errors / np.where(errors > 0, scores["above"], scores["below"])

@@ -45,7 +45,7 @@ def test_the_shared_predictor_beats_the_structural_model_where_errors_are_skewed
 
 
 @pytest.mark.parametrize("horizon", [1, 3, 6])
-def test_a_forecast_reads_only_earlier_rows_of_ancestors(river, trained, horizon):
+def test_a_forecast_reads_only_earlier_rows_of_linked_series(river, trained, horizon):
     data, changed = river[-200:], river[-200:].copy()
     changed.iloc[100:] += 1
     changed["other"] *= 2

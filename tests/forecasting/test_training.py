@@ -19,8 +19,9 @@ from scdm_dist.execution.workspace import Workspace
 from scdm_dist.forecasting import calibration, pages, plan
 from scdm_dist.forecasting.forecaster import NORMAL_SCORES, own_arrays
 from scdm_dist.forecasting.seasons import find_seasons, phases_of
-from scdm_dist.forecasting.sources import nearest_ancestors
+from scdm_dist.forecasting.sources import choose_sources
 from scdm_dist.forecasting.stage import add_forecasts
+from scdm_dist.model.posterior import GraphPosterior
 from scdm_dist.queries.forecast_rows import request_for
 
 CPU = torch.device("cpu")
@@ -88,12 +89,20 @@ def test_a_page_holds_each_origin_s_own_sequence_and_nothing_else(lengths, windo
 
 @settings(max_examples=40)
 @given(arrays(bool, (6, 6)))
-def test_the_sources_are_the_ancestors_by_distance(edges):
+def test_the_sources_are_the_ancestors_by_distance_and_then_all_linked_series(edges):
     np.fill_diagonal(edges, False)
-    sources, strengths = nearest_ancestors(np.where(edges, np.arange(6), -1), edges / 2)
-    found = np.eye(6, 7)
-    np.put_along_axis(found, sources, strengths, 1)
-    np.testing.assert_allclose(found[:, :6], 0.5 ** shortest_path(edges, unweighted=True))
+    facts = {"selected": edges, "directed": edges, "effect": np.zeros((6, 6))}
+    sources = choose_sources(GraphPosterior(np.tile(np.arange(6), (6, 1)), {}, facts))
+
+    def matrix(values, diagonal):
+        found = np.eye(6, 7) * diagonal
+        np.put_along_axis(found, sources.variables, values, 1)
+        return found[:, :6]
+
+    np.testing.assert_allclose(matrix(sources.strengths, 1), 0.5 ** shortest_path(edges, unweighted=True))
+    np.testing.assert_array_equal(matrix(1, 1), np.isfinite(shortest_path(edges, directed=False)))
+    np.testing.assert_array_equal(matrix(sources.adjacent, 0), edges | edges.T)
+    assert (np.diff(sources.strengths) <= 0).all()
 
 
 def test_error_quantiles_are_each_target_s_own_where_it_has_rows_and_else_those_of_all():
@@ -116,18 +125,21 @@ def test_each_target_takes_the_forecaster_that_is_better_for_it():
 
 @pytest.mark.parametrize("cycles", [True, False])
 @pytest.mark.parametrize("dated", [True, False])
-def test_new_data_is_placed_in_the_season_of_the_fit(dated, cycles):
-    time = np.arange(600)[:, None]
+def test_a_broken_record_and_new_data_are_placed_in_one_season(dated, cycles):
+    time = np.arange(2600)[:, None]
     data = pd.DataFrame(
-        2 * np.sin(2 * np.pi * time / 24 + np.arange(5)) + np.random.default_rng(0).normal(0, 0.5, (600, 5))
+        2 * np.sin(2 * np.pi * time / 24 + np.arange(5)) + np.random.default_rng(0).normal(0, 0.5, (2600, 5))
     )
     data = (
-        data.set_axis(pd.date_range("2024-01-01 05:00", periods=600, freq="h")) if dated else data.to_numpy()
+        data.set_axis(pd.date_range("2024-01-01 05:00", periods=2600, freq="h")) if dated else data.to_numpy()
     )
-    dataset, preparation = prepare(read(data[:400]), Config(lag=1, cycles=cycles))
-    request = request_for(preparation, data[507:], 1, 1, 0)
+    fitted = pd.DataFrame(data[:2500]).copy()
+    fitted.iloc[200:2307] = np.nan
+    dataset, preparation = prepare(read(fitted if dated else fitted.to_numpy()), Config(lag=1, cycles=cycles))
+    assert dataset.times(dataset.bounds[:-1]).tolist() == [0, 2307]
+    request = request_for(preparation, data[2507:], 1, 1, 0)
     phases = phases_of(request.index, request.bounds, request.readings, preparation, find_seasons(dataset))
-    np.testing.assert_allclose(phases[:, 0], time[507:, 0] / 24 % 1, atol=1e-5)
+    np.testing.assert_allclose(phases[:, 0], time[2507:, 0] / 24 % 1, atol=1e-5)
 
 
 @pytest.mark.ray

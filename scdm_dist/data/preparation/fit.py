@@ -96,6 +96,9 @@ def prepare(
     roles = priors.roles(~columns.constant, columns.original, list(totals), notes)
     periods = tuple(dict.fromkeys(float(cycle.period) for cycle in remover.timing.cycles))
     roles["demeaned"] = np.flatnonzero(preparation.baseline.levelled)
+    if clock.dated or not grid.subject[-1]:
+        steps = grid.position(clock) - clock.dated * remover.timing.spans[0, 0]
+        roles["starts"] = steps[given][bounds[:-1]].astype(np.int64)
     summary = [describe_size(grid, clock, variables), *notes]
     dataset = Dataset(take(values, given), bounds, periods=periods, sequence_order=order, **roles)
     return dataset, replace(preparation, summary=summary)
