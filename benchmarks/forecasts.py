@@ -47,6 +47,16 @@ CASES = {
 }
 
 
+RECORDS = {
+    "petshop": "petshop/normal.csv",
+    "rivers": "rivers/rivers_ts_flood.csv",
+    "macrodata": "macrodata.csv",
+    **{name: f"it_monitoring/{name}.csv" for name in ("antivirus", "middleware", "storm", "web")},
+}
+"""Series of unlike units, many of them spiky, stepwise or seldom read."""
+RECORD_STEPS = 6
+
+
 def baselines(table: pd.DataFrame, split: int, period: int) -> dict[str, Forecast]:
     """Each is fitted directly for its horizon, on standardised values with gaps filled from the past."""
     centre, spread = table[:split].mean().to_numpy(), table[:split].std().to_numpy()
@@ -133,8 +143,30 @@ def compare(
             yield row
 
 
+def against_last_value(path: Path) -> Iterator[dict[str, Any]]:
+    """Each series' MAE over that of its last value, where that is not 0."""
+    series = sd.read(path)
+    table = pd.DataFrame(np.asarray(series.values), series.times, list(series.names))
+    split = int(0.8 * len(table))
+    for horizon in (None, RECORD_STEPS):
+        run = sd.fit(table[:split], LAG, horizon=horizon, progress=False)
+        for step in (1, RECORD_STEPS):
+            own, naive = (
+                (each - table)[split:].abs()
+                for each in (run.forecast(table, horizon=step), table.ffill().shift(step))
+            )
+            own, naive = own.where(naive.notna()).sum(), naive.where(own.notna()).sum()
+            ratios = (own / naive)[naive > 0]
+            yield {
+                "fit with horizon": bool(horizon),
+                "step": step,
+                "mean": ratios.mean(),
+                "worst": ratios.max(),
+            }
+
+
 def main() -> None:
-    parser = measure.parser(__doc__, CASES)
+    parser = measure.parser(__doc__, CASES | RECORDS)
     parser.add_argument("--no-rivals", action="store_true", help="leave out the baselines and controls")
     options = parser.parse_args()
     if options.quick:
@@ -144,6 +176,9 @@ def main() -> None:
     if not options.data:
         parser.error("Give --data DIR, or --quick.")
     for name in options.only:
+        if name in RECORDS:
+            measure.print_table(f"{name}, measured", against_last_value(options.data / RECORDS[name]))
+            continue
         rows = compare(CASES[name].load(options.data), *CASES[name][1:], not options.no_rivals)
         measure.print_table(f"{name}, measured", rows, f"{measure.machine()}.")
 

@@ -16,7 +16,7 @@ from scdm_dist.queries.forecast_rows import Request
 
 MOST_MEMORY = 2**28
 """Larger pieces are no faster."""
-PIECE_BYTES, BATCH_BYTES = 256, 32
+PIECE_BYTES, BATCH_BYTES = 256, 16
 """Of the memory, for each value in a piece of the table, and in a batch of the forecaster."""
 VALUES_PER_VARIABLE = 128
 """Roughly what a forecaster holds for each variable of each origin, besides its window and its path."""

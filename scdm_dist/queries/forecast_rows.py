@@ -21,6 +21,9 @@ from scdm_dist.data.treatments.flats import HELD
 from scdm_dist.data.wording import count
 from scdm_dist.errors import InputError
 
+WORKING_COPIES = 8
+"""Of a block of columns, while it is prepared."""
+
 
 @dataclass(frozen=True, eq=False)
 class Request:
@@ -71,7 +74,9 @@ def request_for(
     shape, needed = (len(position), len(preparation.names)), lag + horizon - 1
     matrices = {name: _Matrix(scratch, shape) for name in ("values", "scale", "offset", "level", "latest")}
     has_reading, first_negative = np.zeros(len(position), bool), np.empty(shape[1], int)
-    for chosen in pieces(*shape[::-1]):
+    # Without dates, a cycle's phase is read from the columns of a block, so those blocks stay wide.
+    wide = preparation.timing.cycles and not preparation.clock.dated
+    for chosen in pieces(shape[1], shape[0] * (1 if wide else WORKING_COPIES)):
         part = new.aligned(chosen)
         observed = ~np.isnan(part.values)
         readings = np.where(observed, part.raw(), np.nan)
