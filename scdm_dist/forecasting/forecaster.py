@@ -40,20 +40,18 @@ def last_values(history: Tensor) -> Tensor:
 def rollout(model: Forecaster, history: Tensor, steps: int, bounded: bool) -> Tensor:
     """Each forecast is fed back, within bounds: products of series could otherwise run away.
 
-    If `bounded`, a series that is read by its ranks stays within the values seen. Its map from ranks to
-    values is steepest at the ends, so a little too far in rank is very far in value.
+    If `bounded`, a stationary series that is read through a map stays within the values seen. The way back
+    is steepest at its ends, so a little too far on the mapped scale is very far in value.
     """
     window = last_steps(history, model.window)
     seen = window.detach().nan_to_num()
     high = 10 + 3 * seen.abs().amax(1)
-    low, first = -high, torch.zeros_like(high, dtype=torch.bool)
+    low, rows = -high, [model(window)]
     if bounded and isinstance(model, StructuralModel):
-        basis = model.basis
-        low = seen.amin(1).minimum(basis.knots[:, 0].to(seen)).where(basis.ranked, low)
-        high = seen.amax(1).maximum(basis.knots[:, -1].to(seen)).where(basis.ranked, high)
-        first = basis.ranked
-    row = model(window)
-    rows = [row.clamp(low, high).where(first, row)]
+        knots, mapped = model.basis.knots.to(seen), model.basis.ranked & ~model.basis.unit_root
+        low = seen.amin(1).minimum(knots[:, 0]).where(mapped, low)
+        high = seen.amax(1).maximum(knots[:, -1]).where(mapped, high)
+        rows[0] = rows[0].clamp(low, high).where(mapped, rows[0])
     for _ in range(steps - 1):
         window = torch.cat((window[:, 1:], rows[-1][:, None]), 1)
         rows.append(model(window).clamp(low, high))
