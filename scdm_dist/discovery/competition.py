@@ -57,7 +57,7 @@ class Competition:
             found.state, prior=state.prior.learned(found.evidence, self.dataset.pairs, self.sources)
         )
         if state.find(Drivers):
-            state = refine(self.sharding, state, TURNS)[0]
+            state = refine(self.sharding, state, TURNS)
         return found._replace(state=state)
 
     def complete(self, found: Round) -> Found:
@@ -78,7 +78,7 @@ class Competition:
             return found
         strict = self.round(replace(state, prior=start.prior._replace(rate=STRICT_RATE)), False, False)
         other = self.complete(self._pruned(strict))._replace(inexact=True)
-        likelier = self._score(other.round, 0.5) > self._score(plain.round, 0.5)
+        likelier = self._score(other.round, 1) > self._score(plain.round, 1)  # Akaike's criterion
         return other if likelier and other.edges < FEWER_EDGES * found.edges else found
 
     def _pruned(self, best: Round) -> Round:

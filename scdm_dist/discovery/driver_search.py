@@ -50,17 +50,15 @@ def started(sharding: Sharding, lagged: Round, state: State, count: int) -> Stat
     vectors, values = _principal(series, count)
     states, loadings = np.zeros((count, dataset.rows), np.float32), np.zeros((dataset.variables, LAGS, count))
     places = cuts.Rows.of(dataset, cuts.sample(dataset, state.history)).place
-    # The middle lag is the usual one, so that some series may be reached earlier.
-    states[: len(values), places] = ((vectors / values.clamp_min(1e-9).sqrt()).T @ series).roll(
-        -(LAGS // 2), 1
-    )
+    # They start at lag 0. With room to lead, a series that has several children would pass for one.
+    states[: len(values), places] = (vectors / values.clamp_min(1e-9).sqrt()).T @ series
     root = (
         np.ones(dataset.rows, np.float32)
         if volatility is None
         else np.sqrt(volatility.weights(np.arange(dataset.rows)))
     )
     drivers = Drivers(states, root, 0.1 * np.eye(LAGS * count), np.zeros(count), loadings)
-    return refine(sharding, state.having(drivers), FIRST_TURNS)[0]
+    return refine(sharding, state.having(drivers), FIRST_TURNS)
 
 
 def broad_drivers(sharding: Sharding, lagged: Round, blank: State, most: int) -> State | None:
@@ -95,7 +93,7 @@ def without_faintest(sharding: Sharding, state: State) -> State | None:
     states, memory = (kept.T @ drivers.states).astype(np.float32), np.square(kept.T) @ drivers.memory
     return refine(
         sharding, state.having(Drivers(states, drivers.root, uncertainty, memory, drivers.loadings @ kept)), 2
-    )[0]
+    )
 
 
 def latents(sharding: Sharding, lagged: Round, state: State, count: int) -> Arrays:
@@ -103,7 +101,7 @@ def latents(sharding: Sharding, lagged: Round, state: State, count: int) -> Arra
     drivers, dataset = state.find(Drivers), sharding.dataset
     if drivers is None or drivers.count != count:
         state = started(sharding, lagged, state, count)
-        drivers = (refine(sharding, state, 1, all_rows=True)[0] if sharding.sampled else state).find(Drivers)
+        drivers = (refine(sharding, state, 1, all_rows=True) if sharding.sampled else state).find(Drivers)
         assert drivers is not None
     scores, states = separated(drivers)
     return {"scores": scores, "states": states[dataset.record.argsort()]}

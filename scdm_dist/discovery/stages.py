@@ -53,7 +53,7 @@ def discover(dataset: Dataset, config: Config, workspace: Workspace) -> FitResul
         found = competition.with_drivers(start, first, plain, found)
     state = found.round.state
     if sharding.sampled and state.find(Drivers):
-        state = refine(sharding, state, 1, all_rows=True)[0]
+        state = refine(sharding, state, 1, all_rows=True)
 
     # The evidence comes from all rows.
     breadth = schedule.breadth(sharding, state, True, config.interactions, last=True)

@@ -62,8 +62,8 @@ class Drivers(Component):
         return f"Found {count(self.count, 'hidden common driver')}, and conditioned on them."
 
 
-def refine(sharding: Sharding, state: State, iterations: int, all_rows: bool = False) -> tuple[State, float]:
-    """Turns of EM with the edges held. Also returns the evidence lower bound, without the edges' prior."""
+def refine(sharding: Sharding, state: State, iterations: int, all_rows: bool = False) -> State:
+    """Turns of EM with the edges held."""
     dataset = sharding.dataset
     places = (
         np.arange(dataset.rows)
@@ -83,10 +83,7 @@ def refine(sharding: Sharding, state: State, iterations: int, all_rows: bool = F
         )
         with sharding.workspace.stage("drivers"):
             state = refitted(state, result).having(_posterior(drivers, result, places))
-    result = sharding.map("drivers", regress, state, save=False)
-    drivers = state.find(Drivers)
-    assert isinstance(drivers, Drivers)
-    return refitted(state, result), float(result["score"][dataset.sources].sum()) - drivers.cost
+    return refitted(state, sharding.map("drivers", regress, state, save=False))
 
 
 @dataclass(frozen=True)
@@ -179,7 +176,7 @@ def rotation(drivers: Drivers) -> np.ndarray:
 def separated(drivers: Drivers) -> tuple[np.ndarray, np.ndarray]:
     """Scores [driver, variable] and states [record row, driver], after their `rotation`."""
     turn = rotation(drivers)
-    states = np.roll(drivers.states / drivers.root, LAGS // 2, 1).T @ turn
+    states = (drivers.states / drivers.root).T @ turn
     scores = np.linalg.norm(drivers.loadings @ turn, axis=1).T
     return scores.astype(np.float32), (states / (states.std(0) + 1e-12)).astype(np.float32)
 
