@@ -6,6 +6,7 @@ level of evidence, those edges are false.
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
@@ -23,7 +24,8 @@ MOST_SHIFTS = 40
 TRIAL_ROWS, FEWEST_TRIALS, SHARE_OF_TARGETS = 1e6, 128, 1 / 6
 """Small systems afford many shifts of every target. Large ones move a share of their targets once."""
 DECOY_TERMS = 12
-SLOPE_RIDGE = 0.1
+RIDGES = (0.1, 2.0, 2.0)
+"""On the slope of each trait. A few decoys say little about any but the evidence."""
 
 
 @dataclass(frozen=True)
@@ -40,10 +42,14 @@ class Trials:
         return {name: result[name] for name in (*Evidence._fields, "discount")}
 
 
-def decoy_evidence(
-    sharding: Sharding, state: State, breadth: Breadth, seed: int
-) -> tuple[np.ndarray, Evidence]:
-    """The target of each trial, and the evidence of its decoys."""
+class DecoyEvidence(NamedTuple):
+    """A row per trial."""
+
+    evidence: Evidence
+    discount: np.ndarray
+
+
+def decoy_evidence(sharding: Sharding, state: State, breadth: Breadth, seed: int) -> DecoyEvidence:
     sources, random = sharding.dataset.sources, np.random.default_rng([seed, 10])
     wanted = max(FEWEST_TRIALS, TRIAL_ROWS / sharding.dataset.rows, SHARE_OF_TARGETS * len(sources))
     count = int(
@@ -64,7 +70,7 @@ def decoy_evidence(
         all_rows=True,
         all_curves=breadth.curves or breadth.products > 0,
     )
-    return targets, discounted(result)
+    return DecoyEvidence(discounted(result), result["discount"])
 
 
 def _strongest_only(chosen: np.ndarray) -> np.ndarray:
@@ -79,23 +85,39 @@ def _strongest_only(chosen: np.ndarray) -> np.ndarray:
     )
 
 
-def false_share(real: np.ndarray, decoys: np.ndarray, weight: float) -> np.ndarray:
-    """The local false-discovery rate of pairs with log-odds `real`, where each decoy counts `weight`.
+def traits(evidence: Evidence, discount: np.ndarray, log_odds: np.ndarray) -> np.ndarray:
+    """[target, slot, trait]: what may tell a cause from chance. The first is 0 unless the pair wins."""
+    rises = (evidence.alone[..., 0] > 0) & codes.is_straight(evidence.terms[..., 0])
+    return np.stack((np.log1p(log_odds.clip(min=0)), rises, np.log(discount.clip(min=1))), -1)
 
-    It is the density of decoys over that of real pairs, which a logistic regression of being a decoy on
-    log(1 + log-odds) estimates. Being smooth, it carries on beyond the strongest decoy.
+
+class Chance(NamedTuple):
+    """The local false-discovery rate: the density of winning decoys over that of winning real pairs.
+
+    A logistic regression of being a decoy on the `traits` estimates it. Being smooth, it carries on beyond
+    the strongest decoy.
     """
-    wins, decoys = real[real > 0], decoys[decoys > 0]
-    if not len(wins) or not len(decoys):
-        return np.zeros(real.shape)
-    sizes = np.log1p(np.concatenate((wins, decoys)))
-    features, is_decoy = np.stack((np.ones_like(sizes), sizes), 1), np.arange(len(sizes)) >= len(wins)
-    weights, ridge = np.zeros(2), np.diag([1e-6, SLOPE_RIDGE])
-    for _ in range(40):
-        expected = expit(features @ weights)
-        curvature = (features.T * (expected * (1 - expected))) @ features + ridge
-        step = np.linalg.solve(curvature, features.T @ (is_decoy - expected) - ridge @ weights)
-        weights += step / max(1, np.abs(step).max())
-    if weights[1] > 0:  # stronger evidence is never less sure
-        weights = np.array([np.log(len(decoys) / len(wins)), 0])
-    return np.minimum(1, weight * np.exp(weights[0] + weights[1] * np.log1p(real.clip(min=0))))
+
+    intercept: float
+    slopes: np.ndarray
+
+    @classmethod
+    def of(cls, real: np.ndarray, decoys: np.ndarray, weight: float) -> "Chance":
+        """Each decoy counts `weight`."""
+        real, decoys = (each[each[..., 0] > 0] for each in (real, decoys))
+        if not len(real) or not len(decoys):
+            return cls(-np.inf, np.zeros(len(RIDGES)))
+        features = np.pad(np.vstack((real, decoys)), ((0, 0), (1, 0)), constant_values=1)
+        is_decoy = np.arange(len(features)) >= len(real)
+        weights, ridge = np.zeros(features.shape[1]), np.diag([1e-6, *RIDGES])
+        for _ in range(40):
+            expected = expit(features @ weights)
+            curvature = (features.T * (expected * (1 - expected))) @ features + ridge
+            step = np.linalg.solve(curvature, features.T @ (is_decoy - expected) - ridge @ weights)
+            weights += step / max(1, np.abs(step).max())
+        if weights[1] > 0:  # stronger evidence is never less sure
+            return cls(np.log(weight * len(decoys) / len(real)), np.zeros(len(RIDGES)))
+        return cls(weights[0] + np.log(weight), weights[1:])
+
+    def rate(self, traits: np.ndarray) -> np.ndarray:
+        return np.exp(np.minimum(self.intercept + traits @ self.slopes, 0))

@@ -1,6 +1,6 @@
 """The final fit of the selected edges, and all that a run stores."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from scdm_dist.discovery.state import State
 from scdm_dist.errors import RunError
 from scdm_dist.files import Arrays
 from scdm_dist.model import terms as codes
+from scdm_dist.model.basis import Basis
 from scdm_dist.model.posterior import KNOWN_DIRECTION
 from scdm_dist.model.result import FitResult
 
@@ -57,7 +58,7 @@ def _model(sharding: Sharding, state: State, adjusted: Arrays, predictive: Array
     place = (terms[..., None] == adjusted["terms"][:, None]).argmax(2)
     each = np.arange(len(terms))[:, None]
     covariance = adjusted["covariance"][each[..., None], place[..., None], place[:, None]]
-    return sharding.basis | {
+    return {each.name: sharding.basis[each.name] for each in fields(Basis)} | {
         "window": np.array(state.history + 1),
         "targets": np.nonzero(kept)[0],
         "terms": terms[kept],
@@ -80,7 +81,8 @@ def _depths(chosen: np.ndarray) -> np.ndarray:
 
 def _treatments(basis: Arrays, state: State) -> Arrays:
     treatments = {
-        "normal scores": basis["ranked"],
+        "normal scores": basis["ranked"] & ~basis["logged"],
+        "logarithm": basis["logged"],
         "unit root": basis["unit_root"],
         "resets": np.isfinite(basis["change_floor"]),
     }
@@ -93,14 +95,15 @@ def _treatments(basis: Arrays, state: State) -> Arrays:
 
 def _notes(sharding: Sharding, config: Config, state: State, misfit: bool) -> list[str]:
     basis, sources = sharding.basis, sharding.dataset.sources
-    ranked, walks = (int(basis[name][sources].sum()) for name in ("ranked", "unit_root"))
+    mapped, logged, walks = (int(basis[name][sources].sum()) for name in ("ranked", "logged", "unit_root"))
     resets, products = (
         int(np.isfinite(basis["change_floor"]).sum()),
         int((codes.second(state.chosen) != 0).sum()),
     )
     sentences = {
         f"Chose lag {state.lag} from the data.": config.lag is None,
-        f"Rank-normalised {ranked} series with heavy tails.": ranked,
+        f"Rank-normalised {mapped - logged} series with heavy tails.": mapped > logged,
+        f"Took the logarithm of {logged} series whose steps depend on their level.": logged,
         f"Modelled {walks} series with a unit root by their differences.": walks,
         f"Took the large drops of {count(resets, 'counter')} for resets.": resets,
         **{component.describe(): True for component in state.components},
@@ -119,7 +122,7 @@ def _measures(
     least = np.sqrt((np.log(prior.rows) - 2 * min(prior.log_odds, 0)) / prior.rows)
     measures = {
         "edges": pairs.selected.sum(),
-        "decoy_share": min(1.0, (odds.decoys > 0).sum() * odds.decoy_weight / max(wins, 1)),
+        "decoy_share": min(1.0, odds.decoy_wins / max(wins, 1)),
         "misfit": odds.misfit,
         "heavy_tails": state.heavy_tails,
         "components": len(state.components),

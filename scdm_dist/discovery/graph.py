@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from scdm_dist.data.dataset import Dataset
 from scdm_dist.discovery import ranking, remnants
-from scdm_dist.discovery.calibration import false_share
+from scdm_dist.discovery.calibration import Chance, DecoyEvidence, traits
 from scdm_dist.discovery.orientation import Orientation
 from scdm_dist.discovery.prior import EdgePrior, Evidence
 from scdm_dist.discovery.rounds import Round, by_target
@@ -23,21 +23,19 @@ class Odds(NamedTuple):
 
     real: np.ndarray
     """[target, slot]"""
-    tested: np.ndarray
-    """What decoys are compared with: the same, but at face value for pairs that are no remnants."""
+    chance: np.ndarray
+    """[target, slot]: how often decoys are as convincing, relative to real pairs."""
     strength: np.ndarray
     """[target, slot]: what pairs are ranked by."""
-    decoys: np.ndarray
-    """Of every decoy that was scored."""
-    decoy_weight: float
-    """Targets per decoy trial."""
+    decoy_wins: float
+    """How many pairs would win if all were decoys."""
     misfit: bool
 
 
 def posterior_odds(
-    dataset: Dataset, prior: EdgePrior, last: Round, trials: tuple[np.ndarray, Evidence], misfit: bool
+    dataset: Dataset, prior: EdgePrior, last: Round, trials: DecoyEvidence, misfit: bool
 ) -> Odds:
-    (moved, decoys), real, sources = trials, last.evidence, last.evidence.sources
+    decoys, real, sources = trials.evidence, last.evidence, last.evidence.sources
     evidence, of_decoys = prior.weigh(real), prior.weigh(decoys)
     if np.isnan(evidence).any() or np.isnan(of_decoys).any():
         raise RunError("Some evidence came out as NaN. This is a fault in scdm-dist: please report it.")
@@ -47,21 +45,16 @@ def posterior_odds(
     assert unread is not None
     echoes = unread[:, None] & (back > np.where(unread[sources], log_odds.clip(min=0), 0))
     log_odds = np.where(echoes, np.minimum(log_odds, prior.log_odds), log_odds)
-    strength, of_decoys = ranking.strength(log_odds, last), of_decoys + prior.log_odds
-    face_value = log_odds
+    strength, weight = ranking.strength(log_odds, last), len(dataset.sources) / len(decoys.sources)
+    real_traits = traits(real, last.facts["discount"], log_odds)
+    decoy_traits = traits(decoys, trials.discount, of_decoys + prior.log_odds)
+    chance = Chance.of(real_traits, decoy_traits, weight)
     if misfit:
-        size = ranking.strength(log_odds, last, remnants.CANCELLING)
-        log_odds = remnants.tempered(
-            log_odds, size, remnants.needed(sources, size, codes.is_straight(real.terms[..., 0]))
-        )
-    return Odds(
-        log_odds,
-        np.where(log_odds > 0, face_value, log_odds),
-        strength,
-        of_decoys[decoys.sources >= 0],
-        len(dataset.sources) / len(moved),
-        misfit,
-    )
+        size = ranking.strength(log_odds, last, most_ratio=1)
+        needed = remnants.needed(real, size, remnants.share(sources, evidence, prior.log_odds))
+        log_odds = remnants.tempered(log_odds, size, needed)
+    wins = weight * float((decoy_traits[..., 0] > 0).sum())
+    return Odds(log_odds, chance.rate(real_traits), strength, wins, misfit)
 
 
 @dataclass
@@ -88,9 +81,7 @@ class Pairs:
     ) -> "Pairs":
         targets, slots = at = np.nonzero(evidence.sources >= 0)
         sources, lead, log_odds = evidence.sources[at], evidence.terms[targets, slots, 0], odds.real[at]
-        probability = np.minimum(
-            expit(log_odds), 1 - false_share(odds.tested[at], odds.decoys, odds.decoy_weight)
-        )
+        probability = np.minimum(expit(log_odds), 1 - odds.chance[at])
         keys = sources * dataset.variables + targets
         required = np.isin(keys, dataset.required @ [dataset.variables, 1])
         direction, strength = np.ones(len(keys)), odds.strength[at]
@@ -99,7 +90,7 @@ class Pairs:
             direction[free] = orientation.direction(sources[free], targets[free], log_odds[free], odds.misfit)
         probability[required], strength[required] = 1, strength.max(initial=0) + strength[required]
         # A link of unknown direction adds nothing to a surer edge that runs the other way.
-        back = _find(keys, targets * dataset.variables + sources)
+        back = ranking.find(keys, targets * dataset.variables + sources)
         repeats = (
             (direction < KNOWN_DIRECTION)
             & (back >= 0)
@@ -129,7 +120,7 @@ class Pairs:
         variables = len(wanted)
         keys = self.sources * variables + self.targets
         parents = fitted["sources"]
-        place = _find(
+        place = ranking.find(
             np.where(parents >= 0, parents * variables + np.arange(variables)[:, None], -1).ravel(), keys
         )
         other_lag = codes.lag_of(
@@ -175,12 +166,3 @@ class Pairs:
         facts = {name: table(columns[name], kind) for name, kind in kinds.items()}
         scores = {name: table(columns[name], np.float32) for name in ("risk_gap", "source_isolated")}
         return GraphPosterior(table(sources, np.int32, -1), scores | {"structural": facts["effect"]}, facts)
-
-
-def _find(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """The position of each of `wanted` in `keys`, or -1."""
-    if not len(keys):
-        return np.full(len(wanted), -1)
-    order = keys.argsort()
-    found = order[np.searchsorted(keys, wanted, sorter=order).clip(max=len(keys) - 1)]
-    return np.where(keys[found] == wanted, found, -1)

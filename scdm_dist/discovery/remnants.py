@@ -1,9 +1,8 @@
 """The one rule for a model that does not quite hold.
 
 With enough rows any error of the model is significant. Such *remnants* are small beside the real edges at
-their ends, and they crowd around those edges, as weak real ones do not. Only where they do, or the model
-rests on estimated series, an edge must have `SHARE` of the strength of the strongest edge at its weaker end,
-and if straight `REVERSE_SHARE` of that of its own reverse, however many rows there are.
+their ends. So where the model is seen not to hold, an edge must have a `share` of the strength of the
+strongest edge at its weaker end, however many rows there are.
 """
 
 import numpy as np
@@ -11,14 +10,19 @@ from scipy import sparse
 from scipy.special import bdtrc
 
 from scdm_dist.data.dataset import Dataset
+from scdm_dist.discovery.prior import EdgePrior, Evidence
 from scdm_dist.discovery.ranking import reversed_pairs
+from scdm_dist.discovery.rounds import Round
 from scdm_dist.discovery.rows import typical_length
+from scdm_dist.model import terms as codes
 
-SHARE, REVERSE_SHARE, STEEPNESS = 0.13, 0.4, 8.0
-CANCELLING = 0.3
-"""Marginal evidence counts only below this ratio, since a shortcut has plenty."""
+LEAST_SHARE, MOST_SHARE, STEEPNESS = 0.11, 0.3, 8.0
+REVERSE_SHARE = 0.4
+"""Of the strength of its own reverse. Noise and averaging are linear, so their echoes are straight terms."""
+UNEVEN = 1.1
+"""The median sandwich discount of the major edges from which the noise is not what the model takes it for."""
 MAJOR_SHARE = 0.25
-CROWDING, SIGNIFICANCE = 1.5, 0.01
+CROWDING, SIGNIFICANCE = 1.5, 0.05
 """Minor edges must be this much more common within two steps of the major graph than elsewhere."""
 CLEAR_LOG_ODDS = 2.0
 
@@ -39,10 +43,17 @@ def is_major(sources: np.ndarray, evidence: np.ndarray, log_odds: float) -> np.n
     return (evidence + log_odds > CLEAR_LOG_ODDS) & (evidence >= MAJOR_SHARE * weaker_end(sources, evidence))
 
 
-def needed(sources: np.ndarray, strength: np.ndarray, straight: np.ndarray) -> np.ndarray:
-    """An instrument echoes an edge backwards only as a `straight` term."""
+def share(sources: np.ndarray, evidence: np.ndarray, log_odds: float) -> float:
+    """LEAST_SHARE * sqrt(clear edges / major edges): the more remnants there are, the larger the largest."""
+    clear, major = (evidence + log_odds > CLEAR_LOG_ODDS).sum(), is_major(sources, evidence, log_odds).sum()
+    return min(MOST_SHARE, LEAST_SHARE * float(np.sqrt((clear + 1) / (major + 1))))
+
+
+def needed(evidence: Evidence, strength: np.ndarray, share: float) -> np.ndarray:
+    """[target, slot]: the least strength of an edge."""
+    sources, straight = evidence.sources, codes.is_straight(evidence.terms[..., 0])
     return np.maximum(
-        SHARE * weaker_end(sources, strength), REVERSE_SHARE * straight * reversed_pairs(sources, strength)
+        share * weaker_end(sources, strength), REVERSE_SHARE * straight * reversed_pairs(sources, strength)
     )
 
 
@@ -51,17 +62,22 @@ def tempered(log_odds: np.ndarray, strength: np.ndarray, needed: np.ndarray) -> 
     return np.minimum(log_odds, STEEPNESS * (strength / np.maximum(needed, 1e-9) - 1))
 
 
-def short_panel(dataset: Dataset) -> bool:
+def likely(dataset: Dataset, last: Round, prior: EdgePrior) -> bool:
+    """Whether the data show that the model does not hold."""
+    sources, evidence = last.evidence.sources, prior.weigh(last.evidence)
+    major = is_major(sources, evidence, prior.log_odds)
+    minor = (evidence + prior.log_odds > CLEAR_LOG_ODDS) & ~major
+    uneven = 2 * (last.facts["discount"][major] > UNEVEN).sum() > major.sum()
+    return _short_panel(dataset) or bool(minor.any() and (uneven or _crowd(dataset, sources, major, minor)))
+
+
+def _short_panel(dataset: Dataset) -> bool:
     """Taking out each sequence's mean biases terms by about 1 / length (Nickell), which many rows see."""
     return len(dataset.demeaned) > 0 and dataset.rows > typical_length(dataset) ** 2
 
 
-def crowd(dataset: Dataset, sources: np.ndarray, evidence: np.ndarray, log_odds: float) -> bool:
+def _crowd(dataset: Dataset, sources: np.ndarray, major: np.ndarray, minor: np.ndarray) -> bool:
     """Whether the minor edges are the reverses, shortcuts and siblings of the major ones."""
-    major = is_major(sources, evidence, log_odds)
-    minor = (evidence + log_odds > CLEAR_LOG_ODDS) & ~major
-    if not minor.any():
-        return False
     shape = (dataset.variables,) * 2
     edges = sparse.csr_array((np.ones(major.sum()), (sources[major], np.nonzero(major)[0])), shape)
     links = edges + edges.T

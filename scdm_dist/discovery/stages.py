@@ -61,11 +61,7 @@ def discover(dataset: Dataset, config: Config, workspace: Workspace) -> FitResul
     rows = max(2.0, float(np.median(last.facts["rows"][dataset.sources])))
     prior = state.prior._replace(rows=rows).learned(last.evidence, dataset.pairs, competition.sources)
     state = replace(last.state, prior=prior)
-    misfit = (
-        found.inexact
-        or remnants.short_panel(dataset)
-        or remnants.crowd(dataset, last.evidence.sources, prior.weigh(last.evidence), prior.log_odds)
-    )
+    misfit = found.inexact or remnants.likely(dataset, last, prior)
     decoys = decoy_evidence(sharding, state, breadth, config.seed)
     odds = posterior_odds(dataset, prior, last, decoys, misfit)
     pairs = Pairs.of(dataset, last.evidence, odds, found.orientation, config.fdr)

@@ -13,6 +13,7 @@ from scdm_dist.discovery.design import Design
 from scdm_dist.discovery.marginals import autoregressive_order, fit_basis
 from scdm_dist.discovery.prior import EdgePrior
 from scdm_dist.discovery.rounds import refitted, regress
+from scdm_dist.discovery.scales import fit_scales
 from scdm_dist.discovery.sharding import DATASET, Sharding, Tensors
 from scdm_dist.discovery.state import State
 from scdm_dist.execution.memory import joined
@@ -76,8 +77,10 @@ def _marginals(robust: bool, longest: int, every: int, worker: Worker, variables
     position = on_device(rows.position, worker.device)
     readings = on_device(dataset.read(rows.source, slice(variables[0], variables[-1] + 1)), worker.device)
     for tile in tiles(len(variables), 4 * len(rows.place), worker.device):
-        basis = fit_basis(readings[tile].contiguous(), position, robust)
-        parts.append({name: tensor.cpu().numpy() for name, tensor in basis.tensors().items()})
+        scales = fit_scales(reading := readings[tile].contiguous(), position, robust)
+        basis = fit_basis(reading, position, scales, robust)
+        tensors = basis.tensors() | {"logged": scales.logged}
+        parts.append({name: tensor.cpu().numpy() for name, tensor in tensors.items()})
     result, order = joined(parts), np.zeros(len(variables), np.int64)
     judged = np.flatnonzero(variables % every == 0)
     for tile in tiles(len(judged), longest * len(rows.place), worker.device):

@@ -39,7 +39,7 @@ class Basis:
     """Every field has a row per variable, and every method takes [variable, ...]."""
 
     ranked: Tensor
-    """Whether the series is read as its normal scores, through `knots` -> `levels`."""
+    """Whether the series is read as its normal scores or its logarithm, through `knots` -> `levels`."""
     knots: Tensor
     levels: Tensor
     persistence: Tensor

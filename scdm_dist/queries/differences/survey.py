@@ -174,7 +174,7 @@ def _with_nuisances(sharding: Sharding, state: State, result: FitResult, config:
     if (loadings := result.treatments.get("hidden drivers")) is not None:
         start = Round(state, Evidence(*[np.empty(0)] * len(Evidence._fields)), {"same_step": loadings})
         if driven := broad_drivers(sharding, start, state, likely_count(sharding, start)):
-            state = refine(sharding, driven, 1, all_rows=True)[0] if sharding.sampled else driven
+            state = refine(sharding, driven, 1, all_rows=True) if sharding.sampled else driven
     if (shares := result.treatments.get("instrument")) is not None:
         for _ in range(INSTRUMENT_TURNS):
             assert state.equations is not None
