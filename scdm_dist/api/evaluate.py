@@ -79,8 +79,13 @@ def _hits(edges: pd.DataFrame, truth: Pairs) -> tuple[np.ndarray, float]:
         for start, end in (("source", "target"), ("target", "source"))
     )
     directed = edges["directed"].to_numpy(bool)
-    recalled = np.where(directed, forward, (forward * 1.0 + backward) / 2).sum()
-    return forward | (backward & ~directed), float(recalled)
+    # An edge may be listed beside a link of unknown direction between the same two, and counts once.
+    listed = list(zip(edges["source"], edges["target"], directed, strict=True))
+    whole = {(source, target) for source, target, known in listed if known} & true
+    halves = {
+        pair for *ends, known in listed if not known for pair in (tuple(ends), tuple(ends[::-1]))
+    } & true
+    return forward | (backward & ~directed), len(whole) + len(halves - whole) / 2
 
 
 def choose_threshold(

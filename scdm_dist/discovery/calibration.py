@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import expit
 from torch import Tensor
 
+from scdm_dist.data.dataset import Dataset
 from scdm_dist.discovery.design import Decoys, Design
 from scdm_dist.discovery.nomination import Breadth
 from scdm_dist.discovery.prior import Evidence
@@ -21,8 +22,9 @@ from scdm_dist.discovery.state import State
 from scdm_dist.model import terms as codes
 
 MOST_SHIFTS = 40
-TRIAL_ROWS, FEWEST_TRIALS, SHARE_OF_TARGETS = 1e6, 128, 1 / 6
-"""Small systems afford many shifts of every target. Large ones move a share of their targets once."""
+TRIAL_ROWS, FEWEST_TRIALS, MOST_TRIALS, SHARE_OF_TARGETS = 1e6, 128, 512, 1 / 6
+RESOLUTION = 0.003
+"""The most that one winning decoy adds to the measured false-discovery rate, where trials are spared."""
 DECOY_TERMS = 12
 RIDGES = (0.1, 2.0, 2.0)
 """On the slope of each trait. A few decoys say little about any but the evidence."""
@@ -49,12 +51,22 @@ class DecoyEvidence(NamedTuple):
     discount: np.ndarray
 
 
-def decoy_evidence(sharding: Sharding, state: State, breadth: Breadth, seed: int) -> DecoyEvidence:
+def trial_count(dataset: Dataset, wins: int, misfit: bool) -> int:
+    """Small systems afford many shifts of every target. Large ones move a share of their targets once.
+
+    Where the model holds, decoys only confirm it, and it is enough that each counts little beside the `wins`.
+    """
+    targets = len(dataset.sources)
+    count = max(SHARE_OF_TARGETS * targets, np.clip(TRIAL_ROWS / dataset.rows, FEWEST_TRIALS, MOST_TRIALS))
+    if not misfit:
+        count = min(count, max(FEWEST_TRIALS, targets / (RESOLUTION * max(wins, 1))))
+    return int(min(count, MOST_SHIFTS * targets))
+
+
+def decoy_evidence(
+    sharding: Sharding, state: State, breadth: Breadth, count: int, seed: int
+) -> DecoyEvidence:
     sources, random = sharding.dataset.sources, np.random.default_rng([seed, 10])
-    wanted = max(FEWEST_TRIALS, TRIAL_ROWS / sharding.dataset.rows, SHARE_OF_TARGETS * len(sources))
-    count = int(
-        min(wanted, MOST_SHIFTS * len(sources), max(4 * FEWEST_TRIALS, SHARE_OF_TARGETS * len(sources)))
-    )
     shifts = count // len(sources)
     targets = np.repeat(sources, shifts) if shifts else np.sort(random.choice(sources, count, replace=False))
     shares = np.tile((np.arange(shifts) + 0.5) / shifts, len(sources)) if shifts else random.random(count)

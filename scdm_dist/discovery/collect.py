@@ -117,12 +117,12 @@ def _measures(
     state: State, pairs: Pairs, odds: Odds, adjusted: Arrays, predictive: Arrays
 ) -> dict[str, float]:
     parents, prior = adjusted["sources"] >= 0, state.prior
-    gains, wins = predictive["gain"][parents.any(1)], int((odds.real > 0).sum())
+    gains = predictive["gain"][parents.any(1)]
     # An edge is found half the time when rows * r² / 2 pays for its coefficient and its prior odds.
     least = np.sqrt((np.log(prior.rows) - 2 * min(prior.log_odds, 0)) / prior.rows)
     measures = {
         "edges": pairs.selected.sum(),
-        "decoy_share": min(1.0, odds.decoy_wins / max(wins, 1)),
+        "decoy_share": odds.decoy_share,
         "misfit": odds.misfit,
         "heavy_tails": state.heavy_tails,
         "components": len(state.components),

@@ -27,16 +27,17 @@ class Odds(NamedTuple):
     """[target, slot]: how often decoys are as convincing, relative to real pairs."""
     strength: np.ndarray
     """[target, slot]: what pairs are ranked by."""
-    decoy_wins: float
-    """How many pairs would win if all were decoys."""
+    decoy_share: float
+    """How often decoys win, relative to real pairs."""
     misfit: bool
 
 
 def posterior_odds(
-    dataset: Dataset, prior: EdgePrior, last: Round, trials: DecoyEvidence, misfit: bool
+    dataset: Dataset, prior: EdgePrior, last: Round, evidence: np.ndarray, trials: DecoyEvidence, misfit: bool
 ) -> Odds:
+    """`evidence` is the `last` round's, weighed by the `prior`."""
     decoys, real, sources = trials.evidence, last.evidence, last.evidence.sources
-    evidence, of_decoys = prior.weigh(real), prior.weigh(decoys)
+    of_decoys = prior.weigh(decoys)
     if np.isnan(evidence).any() or np.isnan(of_decoys).any():
         raise RunError("Some evidence came out as NaN. This is a fault in scdm-dist: please report it.")
     log_odds = evidence + ranking.prior_log_odds(sources, evidence, prior.log_odds, dataset.pairs)
@@ -53,8 +54,10 @@ def posterior_odds(
         size = ranking.strength(log_odds, last, most_ratio=1)
         needed = remnants.needed(real, size, remnants.share(sources, evidence, prior.log_odds))
         log_odds = remnants.tempered(log_odds, size, needed)
-    wins = weight * float((decoy_traits[..., 0] > 0).sum())
-    return Odds(log_odds, chance.rate(real_traits), strength, wins, misfit)
+    wins, decoy_wins = (int((each[..., 0] > 0).sum()) for each in (real_traits, decoy_traits))
+    return Odds(
+        log_odds, chance.rate(real_traits), strength, min(1, weight * decoy_wins / max(wins, 1)), misfit
+    )
 
 
 @dataclass

@@ -8,10 +8,13 @@ of the noise, is normal with one of the `SCALES` (Zellner's g-prior). With L its
 """
 
 import math
+from collections.abc import Iterator
+from functools import reduce
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit, logsumexp, ndtr
+from scipy.special import expit, ndtr, softmax
 
 from scdm_dist.model import terms as codes
 
@@ -25,6 +28,8 @@ TYPICAL_PARTNERS = 4
 BORDERLINE = 8.0
 """About the log likelihood ratio at which a term starts to pay."""
 MOST_FITTED_PAIRS, ITERATIONS = 8000, 12
+_GRID = np.append(0, np.geomspace(0.25, 2e9, 300))
+"""Log likelihood ratios, between which Bayes factors are interpolated."""
 
 
 class Evidence(NamedTuple):
@@ -91,8 +96,7 @@ class EdgePrior(NamedTuple):
         return occam - self.per_term((self.first + self.further) / 2)
 
     def log_bayes_factor(self, ratio: np.ndarray) -> np.ndarray:
-        grid = np.append(0, np.geomspace(0.25, 2e9, 300))
-        return np.interp(ratio, grid, logsumexp(self._by_scale(grid), axis=-1))
+        return _log_sum(self._by_scale(ratio))
 
     def _by_scale(self, ratio: np.ndarray) -> np.ndarray:
         g = np.maximum(self.rows * SCALES**2, LEAST_SIGNAL)
@@ -101,70 +105,99 @@ class EdgePrior(NamedTuple):
     def weigh(self, evidence: Evidence) -> np.ndarray:
         """[target, slot]: each source's log Bayes factor, and -inf in an empty slot."""
         real, result = evidence.sources >= 0, np.full(evidence.sources.shape, -np.inf)
-        opening, sizes = self._paths(*(part[real] for part in evidence[1:]))
-        result[real] = _log_sum(opening) + _log_sum(sizes)
+        for some, terms in _Terms.by_count(evidence, np.flatnonzero(real), self.lag):
+            result.flat[some] = sum(map(_log_sum, self._paths(terms)))
         return result
 
-    def _paths(
-        self, terms: np.ndarray, alone: np.ndarray, in_turn: np.ndarray, handicaps: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _paths(self, terms: "_Terms") -> tuple[np.ndarray, np.ndarray]:
         """[pair, term] twice: log weights of each term being the first, and of the edge ending there."""
-        kinds, real = kind_of(terms, self.lag), terms != codes.EMPTY
-        opening, steps = np.full((2, *terms.shape), -np.inf)
-        up = _rising(alone[real])
-        sign = np.log(2 * (self.positive * up + (1 - self.positive) * (1 - up)))
-        sign *= codes.is_straight(terms[real])
-        opening[real] = (
-            self.per_term(self.first)[kinds[real]] + self.log_bayes_factor(np.abs(alone[real])) + sign
-        )
-        steps[real] = self.per_term(self.further)[kinds[real]] + self.log_bayes_factor(in_turn[real])
+        factors = self.log_bayes_factor(_GRID)
+        alone, in_turn = factors[terms.below] + terms.beyond * np.diff(factors)[terms.below]
+        sign = np.log(2 * (self.positive * terms.rises + (1 - self.positive) * (1 - terms.rises)))
+        opening = self.per_term(self.first)[terms.kinds] + alone + sign - terms.handicaps
         # The k further terms could have come in k! orders.
-        steps += np.log(np.maximum(np.arange(terms.shape[1]), 1)) - handicaps
+        orders = np.log(np.maximum(np.arange(terms.kinds.shape[1]), 1))
+        steps = self.per_term(self.further)[terms.kinds] + in_turn + orders - terms.handicaps
         steps[:, 0] = math.log1p(-self.further.sum())
-        return opening - handicaps, steps.cumsum(1)
+        return opening, steps.cumsum(1)
 
     def learned(self, evidence: Evidence, pairs: int, sources: int) -> "EdgePrior":
         """EM from the vague prior. Of all `pairs`, those that are not in `evidence` count as no edge."""
         real = evidence.sources >= 0
         stride = 1 + int(real.sum()) // MOST_FITTED_PAIRS
         pairs = pairs * len(real[::stride]) // len(real)
-        terms, alone, in_turn, handicaps = (part[::stride][real[::stride]] for part in evidence[1:])
+        fitted = real & (np.arange(len(real)) % stride == 0)[:, None]
+        groups = [terms for _, terms in _Terms.by_count(evidence, np.flatnonzero(fitted), self.lag)]
         prior = start = self.vague(self.lag, sources, self.rows)
-        kinds, rises, straight = (
-            kind_of(terms, self.lag).ravel(),
-            _rising(alone[:, 0]),
-            codes.is_straight(terms[:, 0]),
-        )
 
         def blended(counts: Any, vague: Any, total: float) -> Any:
             return (counts + PSEUDO_EDGES * vague) / (total + PSEUDO_EDGES)
 
-        for _ in range(ITERATIONS if len(terms) else 0):
-            opening, sizes = prior._paths(terms, alone, in_turn, handicaps)
-            opened, sized = _log_sum(opening), _log_sum(sizes)
-            probability = expit(opened + sized + prior.log_odds)
-            first = probability[:, None] * np.exp(opening - opened[:, None])
-            present = probability[:, None] * np.exp(sizes - sized[:, None])[:, ::-1].cumsum(1)[:, ::-1]
-            by_scale = prior._by_scale(in_turn[:, 0])
-            scales = probability @ np.exp(by_scale - _log_sum(by_scale)[:, None])
-            edges, count = probability.sum(), present.sum()
-            present[:, 0] = 0
-            up = prior.positive * rises / (prior.positive * rises + (1 - prior.positive) * (1 - rises))
+        for _ in range(ITERATIONS if groups else 0):
+            first, further, scales, up, straight = map(sum, zip(*map(prior._counts, groups), strict=True))
+            edges = np.sum(first)
             prior = prior._replace(
                 rate=min(0.5, (edges + 0.5) / (pairs + 1 / start.rate)),
-                first=blended(np.bincount(kinds, first.ravel(), len(start.first)), start.first, edges),
-                further=blended(np.bincount(kinds, present.ravel(), len(start.first)), start.further, count),
+                first=blended(first, start.first, edges),
+                further=blended(further, start.further, edges + np.sum(further)),
                 scale_weights=blended(scales, start.scale_weights, edges),
-                positive=blended(probability @ (up * straight), 0.5, probability @ straight),
+                positive=blended(up, 0.5, straight),
             )
         return prior
 
+    def _counts(self, terms: "_Terms") -> tuple[Any, ...]:
+        """The E step: first and further terms by kind, edges by scale, and rising and straight edges."""
+        opening, sizes = self._paths(terms)
+        opened, sized = _log_sum(opening), _log_sum(sizes)
+        probability = expit(opened + sized + self.log_odds)
+        first = probability[:, None] * np.exp(opening - opened[:, None])
+        further = probability[:, None] * np.exp(sizes - sized[:, None])[:, ::-1].cumsum(1)[:, ::-1]
+        further[:, 0] = 0
+        rises, straight = terms.rises[:, 0], probability * terms.straight
+        up = self.positive * rises / (self.positive * rises + (1 - self.positive) * (1 - rises))
+        # The posterior of the scale is read at the nearest point of the grid.
+        at_grid = np.bincount(terms.below[1, :, 0] + (terms.beyond[1, :, 0] > 0.5), probability, len(_GRID))
+        return (
+            *(np.bincount(terms.kinds.ravel(), each.ravel(), len(self.first)) for each in (first, further)),
+            at_grid @ softmax(self._by_scale(_GRID), 1),
+            straight @ up,
+            straight.sum(),
+        )
 
-def _rising(ratio: np.ndarray) -> np.ndarray:
-    """The probability that a slope is positive, were both signs equally likely."""
-    return ndtr(np.sign(ratio) * np.sqrt(2 * np.abs(ratio)))
+
+class _Terms(NamedTuple):
+    """What no prior changes, for [pair, term]."""
+
+    kinds: np.ndarray
+    below: np.ndarray
+    """[2, pair, term]: the point of `_GRID` below the ratio alone, and the ratio in turn."""
+    beyond: np.ndarray
+    """How far those lie towards the next point, from 0 to 1."""
+    rises: np.ndarray
+    """The probability that the slope is positive, were both signs equally likely. One half for a curve."""
+    handicaps: np.ndarray
+    """Infinite for padding."""
+    straight: np.ndarray
+    """[pair]: whether its best term is."""
+
+    @classmethod
+    def by_count(
+        cls, evidence: Evidence, pairs: np.ndarray, lag: int
+    ) -> Iterator[tuple[np.ndarray, "_Terms"]]:
+        """The flat `pairs` in groups, since most have few terms and padding would be most of the work."""
+        parts = [part.reshape(-1, part.shape[2]) for part in evidence[1:]]
+        counts = ((parts[0][pairs] != codes.EMPTY) * np.arange(1, parts[0].shape[1] + 1)).max(1, initial=0)
+        for fewer, most in pairwise((0, 1, 3, parts[0].shape[1])):
+            if not len(some := pairs[(fewer < counts) & (counts <= most)]):
+                continue
+            terms, alone, in_turn, handicaps = (part[some, :most] for part in parts)
+            places = np.interp(np.stack((np.abs(alone), in_turn)), _GRID, np.arange(len(_GRID)))
+            below, straight = places.astype(int).clip(0, len(_GRID) - 2), codes.is_straight(terms)
+            rises = ndtr(np.sign(alone) * np.sqrt(2 * np.abs(alone)) * straight)
+            handicaps = np.where(terms != codes.EMPTY, handicaps, np.inf)
+            yield some, cls(kind_of(terms, lag), below, places - below, rises, handicaps, straight[:, 0])
 
 
 def _log_sum(values: np.ndarray) -> np.ndarray:
-    peak = values.max(1)
-    return peak + np.log(np.exp(values - peak[:, None]).sum(1))
+    """Over the last axis. Terms are few, so it goes term by term."""
+    return reduce(np.logaddexp, np.moveaxis(values, -1, 0))

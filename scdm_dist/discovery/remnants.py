@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.special import bdtrc
 
 from scdm_dist.data.dataset import Dataset
-from scdm_dist.discovery.prior import EdgePrior, Evidence
+from scdm_dist.discovery.prior import Evidence
 from scdm_dist.discovery.ranking import reversed_pairs
 from scdm_dist.discovery.rounds import Round
 from scdm_dist.discovery.rows import typical_length
@@ -62,11 +62,11 @@ def tempered(log_odds: np.ndarray, strength: np.ndarray, needed: np.ndarray) -> 
     return np.minimum(log_odds, STEEPNESS * (strength / np.maximum(needed, 1e-9) - 1))
 
 
-def likely(dataset: Dataset, last: Round, prior: EdgePrior) -> bool:
+def likely(dataset: Dataset, last: Round, evidence: np.ndarray, log_odds: float) -> bool:
     """Whether the data show that the model does not hold."""
-    sources, evidence = last.evidence.sources, prior.weigh(last.evidence)
-    major = is_major(sources, evidence, prior.log_odds)
-    minor = (evidence + prior.log_odds > CLEAR_LOG_ODDS) & ~major
+    sources = last.evidence.sources
+    major = is_major(sources, evidence, log_odds)
+    minor = (evidence + log_odds > CLEAR_LOG_ODDS) & ~major
     uneven = 2 * (last.facts["discount"][major] > UNEVEN).sum() > major.sum()
     return _short_panel(dataset) or bool(minor.any() and (uneven or _crowd(dataset, sources, major, minor)))
 

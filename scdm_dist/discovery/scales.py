@@ -48,7 +48,7 @@ def fit_scales(reading: Tensor, position: Tensor, robust: bool) -> Scales:
     if not len(some := ((kurtosis(reading) > HEAVY_KURTOSIS) | (trend.abs() > LEAST_TREND)).nonzero()[:, 0]):
         return scales
     raw, last, step = reading[some], last[some], step[some]
-    size = (step - step.nanmedian(1, keepdim=True).values).abs()
+    size = _from_median(step)
     knots, scores = _score_map(raw)
     gaussian = _is_curved_gaussian(raw, position, size, knots, scores)
     logged, logarithms = _logarithms(raw, last.where(~size.isnan(), torch.nan), size, trend[some] > 0, knots)
@@ -103,7 +103,18 @@ def _logarithms(
     gain = size.nanmean(1).log() - cost[:, 0]
     # Rounding must not tie two levels, or the map could not be inverted.
     levels += torch.linspace(-1e-4, 1e-4, KNOTS, device=raw.device)
-    return gain > LEAST_LOG_GAIN + 10 / (~size.isnan()).sum(1), levels
+    grows = _grows(size, side * last) & _grows(_from_median(raw - last), side * last)
+    return grows & (gain > LEAST_LOG_GAIN + 10 / (~size.isnan()).sum(1)), levels
+
+
+def _grows(size: Tensor, level: Tensor) -> Tensor:
+    """[variable]: whether ordinary steps do, and not just a few leaps such as a counter's resets."""
+    ordinary = size.minimum(4 * size.nanmedian(1, keepdim=True).values)
+    return (_standardised(ordinary) * _standardised(level)).nanmean(1) > LEAST_TREND
+
+
+def _from_median(value: Tensor) -> Tensor:
+    return (value - value.nanmedian(1, keepdim=True).values).abs()
 
 
 def _mapped(raw: Tensor, knots: Tensor, levels: Tensor) -> Tensor:

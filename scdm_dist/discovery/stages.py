@@ -7,7 +7,7 @@ import numpy as np
 from scdm_dist.config import Config
 from scdm_dist.data.dataset import Dataset
 from scdm_dist.discovery import driver_search, remnants, schedule
-from scdm_dist.discovery.calibration import decoy_evidence
+from scdm_dist.discovery.calibration import decoy_evidence, trial_count
 from scdm_dist.discovery.collect import collect
 from scdm_dist.discovery.competition import Competition
 from scdm_dist.discovery.components.drivers import Drivers, refine
@@ -61,9 +61,11 @@ def discover(dataset: Dataset, config: Config, workspace: Workspace) -> FitResul
     rows = max(2.0, float(np.median(last.facts["rows"][dataset.sources])))
     prior = state.prior._replace(rows=rows).learned(last.evidence, dataset.pairs, competition.sources)
     state = replace(last.state, prior=prior)
-    misfit = found.inexact or remnants.likely(dataset, last, prior)
-    decoys = decoy_evidence(sharding, state, breadth, config.seed)
-    odds = posterior_odds(dataset, prior, last, decoys, misfit)
+    evidence = prior.weigh(last.evidence)
+    misfit = found.inexact or remnants.likely(dataset, last, evidence, prior.log_odds)
+    trials = trial_count(dataset, int((evidence + prior.log_odds > 0).sum()), misfit or state.heavy_tails)
+    decoys = decoy_evidence(sharding, state, breadth, trials, config.seed)
+    odds = posterior_odds(dataset, prior, last, evidence, decoys, misfit)
     pairs = Pairs.of(dataset, last.evidence, odds, found.orientation, config.fdr)
 
     result = collect(sharding, config, state, pairs, odds)

@@ -167,3 +167,24 @@ def test_a_sum_of_columns_makes_no_edges_and_is_still_forecast():
     run = fit(table)
     assert described(run) == CHAIN
     assert (run.forecast(table) - table).total.std() < 0.8 * table.total.std()
+
+
+def test_series_whose_steps_grow_with_their_level_are_read_as_logarithms():
+    x = signal.lfilter([1], [1, -0.9], np.random.default_rng(0).standard_t(4, (3000, 4)), axis=0)
+    x[1:, 1] += 0.5 * x[:-1, 0]
+    x[:, :2], x[:, 2] = np.exp(0.15 * x[:, :2]), 70 - np.exp(0.15 * x[:, 2])
+    run = fit(x)
+    assert run.treatments()["logarithm"].tolist() == [True, True, True, False]
+    assert "logarithm of 3 series" in run.summary and pairs(run) == {("x0", "x1")}
+
+
+def test_storms_over_many_tributaries_do_not_link_them_all():
+    random, rain = np.random.default_rng(0), np.zeros((3000, 12))
+    for stormy in np.flatnonzero(random.random(len(rain)) < 0.1):
+        rain[stormy] = random.exponential() * random.exponential(size=12) ** 0.3
+    flow = signal.lfilter([1], [1, -0.7], rain + 0.02 * random.normal(size=rain.shape), axis=0)
+    flow[:, 6:] = 0.2 * flow[:, 6:] + flow[:, :6]
+    run = fit(flow, hidden_drivers=False, instruments=False)
+    links = {frozenset(pair) for pair in pairs(run)}
+    assert links >= {frozenset((f"x{i}", f"x{i + 6}")) for i in range(6)} and len(links) <= 12
+    assert not run.verdict.startswith("Strong")

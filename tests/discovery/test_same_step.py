@@ -83,3 +83,13 @@ def test_a_driver_that_acts_only_late_in_the_record_makes_no_edges():
     )
     x[6000:] += driver[:, None] * random.uniform(0.4, 0.8, 16)
     assert len(fit(x).edges()) <= 1
+
+
+def test_a_series_with_several_children_is_not_mixed_into_a_driver():
+    random = np.random.default_rng(0)
+    shocks, market = random.normal(size=(3000, 20)), random.normal(size=(3000, 2))
+    x = shocks + market @ random.uniform([[2], [-1]], [[3], [1]], (2, 20))
+    x[1:, 1:4] += 0.9 * shocks[:-1, :1]
+    edges = fit(x).edges()
+    assert set(edges.source[:3] + edges.target[:3]) == {"x0x1", "x0x2", "x0x3"}
+    assert len(edges) <= 5 and (edges.effect[3:] < 0.1).all()
