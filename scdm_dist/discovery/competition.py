@@ -21,7 +21,7 @@ SHORTEST_FILTERED = 50
 """In shorter sequences, the filter that takes out sensor noise never settles."""
 TURNS = 4
 """Of EM for the drivers, after each round."""
-FEWER_EDGES = 0.7
+FEWER_EDGES = 0.65
 STRICT_RATE = 1e-8
 """The prior rate of edges beside new drivers. A false edge would absorb the drivers' variance."""
 
