@@ -21,7 +21,8 @@ SHORTEST_FILTERED = 50
 """In shorter sequences, the filter that takes out sensor noise never settles."""
 TURNS = 4
 """Of EM for the drivers, after each round."""
-FEWER_EDGES = 0.65
+FEWER_EDGES, HOPELESS = 0.65, 0.9
+"""The share of the edges that a model with drivers may keep: at the end, and after two rounds."""
 STRICT_RATE = 1e-8
 """The prior rate of edges beside new drivers. A false edge would absorb the drivers' variance."""
 
@@ -77,7 +78,10 @@ class Competition:
         if state is None:
             return found
         strict = self.round(replace(state, prior=start.prior._replace(rate=STRICT_RATE)), False, False)
-        other = self.complete(self._pruned(strict))._replace(inexact=True)
+        rough = self.round(strict.state, False, False)
+        if Found(rough, None, rough).edges > HOPELESS * found.edges:
+            return found
+        other = self.complete(self._pruned(rough))._replace(inexact=True)
         likelier = self._score(other.round, 1) > self._score(plain.round, 1)  # Akaike's criterion
         return other if likelier and other.edges < FEWER_EDGES * found.edges else found
 
@@ -85,8 +89,7 @@ class Competition:
         """Drivers are fitted before any edge, so some only stand in for edges. The faintest go first."""
         cost = np.log(best.state.prior.rows) / 2  # the Bayesian information criterion
         while state := driver_search.without_faintest(self.sharding, best.state):
-            best, fewer = (self.round(each, False, False) for each in (best.state, state))
-            fewer = self.round(fewer.state, False, False)
+            fewer = self.round(self.round(state, False, False).state, False, False)
             if self._score(fewer, cost) < self._score(best, cost):
                 break
             best = fewer

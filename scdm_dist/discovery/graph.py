@@ -38,8 +38,6 @@ def posterior_odds(
     """`evidence` is the `last` round's, weighed by the `prior`."""
     decoys, real, sources = trials.evidence, last.evidence, last.evidence.sources
     of_decoys = prior.weigh(decoys)
-    if np.isnan(evidence).any() or np.isnan(of_decoys).any():
-        raise RunError("Some evidence came out as NaN. This is a fault in scdm-dist: please report it.")
     log_odds = evidence + ranking.prior_log_odds(sources, evidence, prior.log_odds, dataset.pairs)
     # The children of a series carry its unread past, and so would pass for its parents.
     unread, back = last.state.unread, ranking.reversed_pairs(sources, log_odds)
@@ -54,6 +52,8 @@ def posterior_odds(
         size = ranking.strength(log_odds, last, most_ratio=1)
         needed = remnants.needed(real, size, remnants.share(sources, evidence, prior.log_odds))
         log_odds = remnants.tempered(log_odds, size, needed)
+    if any(np.isnan(each).any() for each in (log_odds, strength, decoy_traits)):
+        raise RunError("Some evidence came out as NaN. This is a fault in scdm-dist: please report it.")
     wins, decoy_wins = (int((each[..., 0] > 0).sum()) for each in (real_traits, decoy_traits))
     return Odds(
         log_odds, chance.rate(real_traits), strength, min(1, weight * decoy_wins / max(wins, 1)), misfit

@@ -16,11 +16,11 @@ def strength(log_odds: np.ndarray, last: Round, most_ratio: float = MOST_MARGINA
 
     A cause shows both ways (faithfulness). A term that only cancels part of another parent shows in the first
     alone. The second counts up to `most_ratio` times the first.
-    The sandwich is undone, since it says how sure an edge is and not how strong.
+    As far as an edge is likely, the sandwich is undone, since it says how sure it is and not how strong.
     """
     discount = last.facts["discount"].clip(min=1)
     ratio = (last.facts["marginal"] / discount + 1) / (last.evidence.in_turn[..., 0] + 1)
-    return np.logaddexp(0, log_odds) * discount * np.sqrt(ratio.clip(max=most_ratio))
+    return np.logaddexp(0, log_odds) * discount ** expit(log_odds) * np.sqrt(ratio.clip(max=most_ratio))
 
 
 def find(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:

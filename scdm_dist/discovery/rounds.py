@@ -42,6 +42,8 @@ def run_round(
     stage: str = "screen",
 ) -> Round:
     """Only `targets` choose. With `robust`, the chosen sources' evidence gets a sandwich."""
+    if targets is None and len(sharding.dataset.sources) < sharding.dataset.variables:
+        targets = sharding.dataset.sources  # no edge may end anywhere else
     result = sharding.map(
         stage,
         _Choice(breadth, robust),

@@ -10,6 +10,8 @@ from scdm_dist.tensors import distinct, leading
 
 ALLOWANCE = 1.5
 """How much larger than the textbook variance a sandwich estimate can be by chance."""
+MOST_DISCOUNT = 1e6
+"""The ratio is 0 / 0 for a parent that the others make redundant."""
 BLOCKS = 64
 """Each chunk is cut into this many stretches, which count as independent."""
 
@@ -100,7 +102,7 @@ def source_discounts(
     discount, per_most = (same @ torch.stack((ratio / ALLOWANCE, design.state.heavy_tails / most), 2)).unbind(
         2
     )
-    return discount.maximum(evidence["in_turn"].sum(2) * per_most).float()
+    return discount.maximum(evidence["in_turn"].sum(2) * per_most).clamp_max(MOST_DISCOUNT).float()
 
 
 class Unevenness:

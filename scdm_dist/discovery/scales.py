@@ -50,8 +50,8 @@ def fit_scales(reading: Tensor, position: Tensor, robust: bool) -> Scales:
     raw, last, step = reading[some], last[some], step[some]
     size = _from_median(step)
     knots, scores = _score_map(raw)
-    gaussian = _is_curved_gaussian(raw, position, size, knots, scores)
     logged, logarithms = _logarithms(raw, last.where(~size.isnan(), torch.nan), size, trend[some] > 0, knots)
+    gaussian = _curved_gain(raw, position, size, knots, scores) > LEAST_SCORE_GAIN * ~logged
     mapped = gaussian | logged
     scales.mapped[some], scales.logged[some] = mapped, logged & ~gaussian
     scales.knots[some] = knots.where(mapped[:, None], straight)
@@ -59,8 +59,8 @@ def fit_scales(reading: Tensor, position: Tensor, robust: bool) -> Scales:
     return scales
 
 
-def _is_curved_gaussian(raw: Tensor, position: Tensor, size: Tensor, knots: Tensor, levels: Tensor) -> Tensor:
-    """[variable]: whether it is heavy-tailed only because it is a curved reading of a Gaussian process.
+def _curved_gain(raw: Tensor, position: Tensor, size: Tensor, knots: Tensor, levels: Tensor) -> Tensor:
+    """[variable]: what normal scores gain a row, or 0 unless it is a curved reading of a Gaussian process.
 
     Normal scores then raise the autocorrelation (Lancaster 1957) and leave Gaussian innovations, and the
     `size` of the steps is larger where the map is steep.
@@ -73,9 +73,8 @@ def _is_curved_gaussian(raw: Tensor, position: Tensor, size: Tensor, knots: Tens
     steepness = (high - low).clamp_min(1e-6).log().where(~size.isnan(), torch.nan)
     steepness -= steepness.nanmean(1, keepdim=True)
     log_size = (size + 0.1 * size.nanmean(1, keepdim=True) + 1e-9).log()
-    return (
+    return (gain - rows.log() / (2 * rows)) * (
         (kurtosis(raw) > HEAVY_KURTOSIS)
-        & (gain > LEAST_SCORE_GAIN + rows.log() / (2 * rows))
         & (kurtosis(innovation) < 4)
         & ((steepness * log_size).nanmean(1) > LEAST_STRETCH * steepness.square().nanmean(1))
     )

@@ -11,6 +11,7 @@ from scdm_dist.data.preparation import Preparation
 from scdm_dist.data.preparation.new_data import NewData
 from scdm_dist.data.read import read
 from scdm_dist.data.series import Series
+from scdm_dist.discovery.scales import KNOT_REACH, KNOTS
 from scdm_dist.model.forecaster import Forecaster
 from scdm_dist.model.structural import StructuralModel
 
@@ -45,7 +46,7 @@ class Recording:
     varied: np.ndarray
     """Whether it varied in the normal data."""
     ranked: np.ndarray
-    """Whether the model reads it as normal scores."""
+    """Whether the model reads it as normal scores or as its logarithm."""
     persistent: np.ndarray
     """Whether its last value may be what predicts it so well, rather than its parents."""
     seen: np.ndarray
@@ -131,7 +132,9 @@ def _tails(model: Forecaster, variables: int) -> np.ndarray:
     if isinstance(model, StructuralModel):
         basis = model.basis
         for column in basis.ranked.nonzero()[:, 0].tolist():
-            edges = np.interp([-TAIL, TAIL], basis.levels[column].numpy(), basis.knots[column].numpy())
+            edges = np.interp(
+                [-TAIL, TAIL], np.linspace(-KNOT_REACH, KNOT_REACH, KNOTS), basis.knots[column].numpy()
+            )
             tails[:, column] = np.maximum(np.abs(edges) / TAIL, 1)
     return tails
 
