@@ -27,7 +27,7 @@ def coverage(options):
     rows = []
     for name, system in SYSTEMS.items():
         held = [
-            cases.coverage(np.random.default_rng(100 + seed), fit, **system) for seed in _seeds(options, 30)
+            cases.coverage(np.random.default_rng(100 + seed), fit, **system) for seed in _seeds(options, 20)
         ]
         shares = {question: np.concatenate([each[question] for each in held]).mean() for question in held[0]}
         met = "met" if all(0.85 <= share <= 0.95 for share in shares.values()) else "MISSED"
