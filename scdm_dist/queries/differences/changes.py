@@ -68,8 +68,11 @@ def changes(survey: Survey, times: pd.Index, since: bool) -> pd.DataFrame:
     steps = pd.DataFrame({"row": at[0], **{name: result[name][at] for name in facts}})
     steps[["tick", "earliest", "latest"]] = result["times"][at]
     steps = steps.merge(terms, on=["row", "slot"]).sort_values(["edge", "tick"])
+    length = (ticks.max() + 1) / count
+    if since:  # a term that the run lacks can only have appeared, as its earlier value is a stand-in
+        steps = steps[~(steps.new & (steps.tick < length) & (steps.after.abs() < 2 * steps.before.abs()))]
     # Steps of one edge's terms at about one time are one change.
-    apart = (steps.edge.diff() != 0) | (steps.tick.diff() > (ticks.max() + 1) / count)
+    apart = (steps.edge.diff() != 0) | (steps.tick.diff() > length)
     steps = steps.assign(claim=apart.cumsum(), prior=steps.prior / count)
     claims = probabilities(
         pd.concat([steps, terms.assign(wald=0.0, prior=0.0, claim=0)], ignore_index=True), survey.dataset
