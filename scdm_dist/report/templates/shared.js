@@ -25,7 +25,7 @@ const brief = (value) => written(value, Math.abs(value) < 1e12 ? Math.max(3, Mat
 const exact = (value) => written(value, 12);
 
 // A long name wraps after its separators where it can.
-const breakable = (name) => name.split(/(?<=[_/|]|[.:](?!\d))/).flatMap((part, i) => (i ? [html("wbr", {}), part] : [part]));
+const breakable = (name) => name.split(/(?<=[_/|]|[.:](?![\d:]))/).flatMap((part, i) => (i ? [html("wbr", {}), part] : [part]));
 for (const element of document.querySelectorAll("td.long, figcaption, h2, .conclusion, li, dd, nav a")) {
   if (!element.childElementCount) element.replaceChildren(...breakable(element.textContent));
 }
