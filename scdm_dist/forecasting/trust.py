@@ -11,6 +11,8 @@ JUDGED_STEPS = 12
 RECENT_ROWS = 128
 DOUBTED, REFUTED = 1.0, 3.0
 """The standard errors by which the last value must win for trust to start falling, and to reach 0."""
+TAILS = 0.05, 0.95
+WIDENING, PRIOR_ROWS = 2.0, 64
 
 
 def losses(errors: np.ndarray, last_errors: np.ndarray) -> np.ndarray:
@@ -29,3 +31,12 @@ def trust(summed_losses: np.ndarray, step: np.ndarray | int) -> np.ndarray:
     excess, damped, squares = summed_losses
     statistic = damped / np.sqrt(np.maximum(squares * np.sqrt(step), np.finfo(squares.dtype).tiny))
     return np.where(excess > 0, (REFUTED - statistic) / (REFUTED - DOUBTED), 1).clip(0, 1)
+
+
+def widening(misses: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The factor on an interval, after `misses` of `rows` readings fell outside the `TAILS`.
+
+    Held-out rows cannot show a rougher period that comes later.
+    """
+    excess = misses - (TAILS[0] + 1 - TAILS[1]) * rows
+    return np.exp(WIDENING * np.maximum(excess, 0) / (rows + PRIOR_ROWS))

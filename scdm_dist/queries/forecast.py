@@ -11,7 +11,7 @@ from scdm_dist.data.preparation import Preparation
 from scdm_dist.execution.computing import computing
 from scdm_dist.forecasting.forecaster import PathForecaster
 from scdm_dist.forecasting.seasons import phases_of
-from scdm_dist.forecasting.trust import JUDGED_STEPS, RECENT_ROWS, losses, trust
+from scdm_dist.forecasting.trust import JUDGED_STEPS, RECENT_ROWS, TAILS, losses, trust, widening
 from scdm_dist.queries.forecast_rows import Request
 
 MOST_MEMORY = 2**28
@@ -64,8 +64,9 @@ class Forecasts:
     ) -> list[pd.DataFrame]:
         """One for each of `quantiles`, where None is the forecast itself."""
         shares = [each for each in quantiles if each is not None]
-        levels = [None, *([0.5, *shares, *(1 - each for each in shares)] if shares else [])]
-        found, trusted = self.proposals(rows, origins, levels)
+        mirrored = [1 - each for each in shares]
+        levels = list(dict.fromkeys([None, *([*TAILS, 0.5, *shares, *mirrored] if shares else [])]))
+        found, trusted, wider = self.proposals(rows, origins, levels)
         proposed = dict(zip(levels, found, strict=True))
         centre = self.request.restore(rows, origins, proposed[None])
         centre += np.nan_to_num((1 - trusted) * (self.request.latest[origins] - centre))
@@ -75,8 +76,8 @@ class Forecasts:
             values = centre
             if level is not None:
                 # The median's bias belongs to the proposal, and goes with it.
-                middle = proposed[None] + (1 - trusted) * (proposed[0.5] - proposed[None])
-                spread = np.where(falling, proposed[1 - level], proposed[level]) - middle
+                tail = np.where(falling, proposed[1 - level], proposed[level]) - proposed[0.5]
+                spread = wider * tail + trusted * (proposed[0.5] - proposed[None])
                 values = centre + spread * self.request.scale[origins + 1]
             values = np.where((values < 0) & (origins[:, None] < self._first_negative), 0.0, values)
             tables.append(self.table(rows, values))
@@ -88,9 +89,10 @@ class Forecasts:
 
     def proposals(
         self, rows: np.ndarray, origins: np.ndarray, levels: Sequence[float | None]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """[level, row, variable] in `Dataset` units, and the trust [row, variable] from recent rows.
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """[level, row, variable] in `Dataset` units, then `trust` and `widening` [row, variable].
 
+        `levels` are None alone, or begin with None and the `TAILS`.
         A row `step` ahead is judged by the forecasts of that step for the `RECENT_ROWS` up to its origin.
         Preset `paper` and runs of version 0.2.0 are not judged.
         """
@@ -101,15 +103,20 @@ class Forecasts:
         all_origins = np.concatenate((origins, *(some - step for step, some in recent.items())))
         found = self._paths_at(all_rows, all_origins, levels)
         ends = np.cumsum([len(rows), *map(len, recent.values())])
-        trusted = np.ones((len(rows), len(self.names)))
-        for (step, past), values in zip(recent.items(), np.split(found[0], ends)[1:], strict=False):
-            actual, own = request.readings(past), origins[judged == step]
-            errors = request.restore(past, past - step, values) - actual
-            sums = np.pad(losses(errors, request.latest[past - step] - actual), ((0, 0), (1, 0), (0, 0)))
-            np.cumsum(sums, 1, out=sums)
-            first, last = (np.searchsorted(past, end) for end in self._span(own, step))
-            trusted[judged == step] = trust(sums[:, last] - sums[:, first], step)
-        return found[:, : len(rows)], trusted
+        trusted, wider = np.ones((2, len(rows), len(self.names)))
+        for (step, past), values in zip(recent.items(), np.split(found[:3], ends, 1)[1:], strict=False):
+            actual, own = request.readings(past), judged == step
+            errors, *tails = request.restore(past, past - step, values) - actual
+            facts = [*losses(errors, request.latest[past - step] - actual)]
+            if tails:  # both errors have one sign where the reading is outside
+                facts += [tails[0] * tails[1] > 0, np.isfinite(actual)]
+            sums = np.pad(facts, ((0, 0), (1, 0), (0, 0))).cumsum(1)
+            first, last = (np.searchsorted(past, end) for end in self._span(origins[own], step))
+            sums = sums[:, last] - sums[:, first]
+            trusted[own] = trust(sums[:3], step)
+            if tails:
+                wider[own] = widening(*sums[3:])
+        return found[:, : len(rows)], trusted, wider
 
     def _span(self, origins: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:
         """The start and the stop of each origin's recent rows."""
