@@ -1,16 +1,21 @@
 """Which series the network may read for each target: the nearest along the edges of the run.
 
-Ancestors come first. Other linked series follow, because they show the drivers that no series records.
+Ancestors come first. Other linked series follow, because they show the drivers that no series records,
+and last those that are hit by the same shocks. A series without edges reads none.
 """
 
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from scdm_dist.model.posterior import GraphPosterior
 
 MOST_SOURCES = 32
 MOST_HOPS = 12
+SHARED_SHOCKS = 3
+"""The standard errors by which the signs of two series' errors must agree."""
+TARGETS_AT_ONCE = 1024
 
 
 class Sources(NamedTuple):
@@ -24,8 +29,11 @@ class Sources(NamedTuple):
     """Whether it is a parent or a child."""
 
 
-def choose_sources(posterior: GraphPosterior) -> Sources:
-    """An edge's strength is in (0.5, 0.7), and grows with its effect. An undirected one counts both ways."""
+def choose_sources(posterior: GraphPosterior, errors: np.ndarray) -> Sources:
+    """`errors` [origin, variable] are the model's, one step ahead, and NaN where unknown.
+
+    An edge's strength is in (0.5, 0.7), and grows with its effect. An undirected one counts both ways.
+    """
     assert posterior.sources is not None
     facts, variables = posterior.facts, len(posterior.sources)
     selected = facts["selected"]
@@ -36,10 +44,13 @@ def choose_sources(posterior: GraphPosterior) -> Sources:
     neighbours = _by_target(variables, ends, starts, strengths)
     ancestors, reach = nearest_ancestors(*_by_target(variables, ends, starts, strengths * forward))
     linked, nearness = nearest_ancestors(*neighbours)
-    both, ranks = np.hstack((ancestors, linked)), np.hstack((reach + (reach > 0), nearness))
-    chosen, rank = _by_target(variables, np.indices(both.shape)[0].ravel(), both.ravel(), ranks.ravel())
+    peers, agreement = _peers(errors)
+    agreement = agreement * (neighbours[0][:, :1] >= 0)
+    tiers = [np.where(each > 0, tier + each, 0) for tier, each in ((2, reach), (1, nearness), (0, agreement))]
+    offered, ranks = np.hstack((ancestors, linked, peers)), np.hstack(tiers)
+    chosen, rank = _by_target(variables, np.indices(ranks.shape)[0].ravel(), offered.ravel(), ranks.ravel())
     adjacent = (chosen[..., None] == neighbours[0][:, None]).any(2) & (chosen >= 0)
-    return Sources(chosen, (rank - 1).clip(0), adjacent)
+    return Sources(chosen, (rank - 2).clip(0), adjacent)
 
 
 def nearest_ancestors(parents: np.ndarray, strengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -57,6 +68,21 @@ def nearest_ancestors(parents: np.ndarray, strengths: np.ndarray) -> tuple[np.nd
         if np.array_equal(before, reach):
             break
     return sources, reach
+
+
+def _peers(errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """[target, slot]: the series whose errors most often share its sign, and any clear correlation."""
+    signs = np.sign(pd.DataFrame(errors).pipe(lambda table: table - table.median()).fillna(0).to_numpy())
+    signs -= signs.mean(0)
+    signs /= np.maximum(np.linalg.norm(signs, axis=0), 1)
+    peers, sizes = [], []
+    for start in range(0, signs.shape[1], TARGETS_AT_ONCE):
+        # Rounded, so that the order of a sum cannot break a tie.
+        correlation = (signs[:, start : start + TARGETS_AT_ONCE].T @ signs).round(4)
+        peers.append(np.argsort(-correlation, axis=1, kind="stable")[:, : MOST_SOURCES + 1].copy())
+        sizes.append(np.take_along_axis(correlation, peers[-1], 1))
+    agreement = np.vstack(sizes)
+    return np.vstack(peers), agreement * (agreement * np.sqrt(len(signs)) > SHARED_SHOCKS)
 
 
 def _by_target(

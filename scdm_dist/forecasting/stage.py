@@ -16,7 +16,7 @@ from scdm_dist.forecasting.forecaster import PREFIX
 from scdm_dist.forecasting.plan import episode_shape, training_plan
 from scdm_dist.forecasting.scoring import Scorer, lowest_values, score
 from scdm_dist.forecasting.seasons import find_seasons
-from scdm_dist.forecasting.sources import choose_sources
+from scdm_dist.forecasting.sources import Sources, choose_sources
 from scdm_dist.forecasting.trust import JUDGED_STEPS, losses, trust
 from scdm_dist.model.result import FitResult
 from scdm_dist.training.loop import meta_train
@@ -49,7 +49,8 @@ def add_forecasts(dataset: Dataset, config: Config, workspace: Workspace, result
             notes.append(f"Too few rows to train for horizon {horizon}: forecasts are structural.")
         else:
             held_out = pages.held_out_rows(dataset, horizon, config.seed)
-            trained, history = _train(dataset, config, workspace, result, held_out, horizon)
+            sources = _sources(dataset, result, errors["model"][:, 0])
+            trained, history = _train(dataset, config, workspace, result, sources, held_out, horizon)
             scores = _held_out_errors(
                 dataset, config, workspace, Scorer(result.model, arrays | trained, horizon), held_out
             )
@@ -117,18 +118,28 @@ def _worth_training(dataset: Dataset, scores: Arrays) -> bool:
     return calibration.shared_gain(errors, change, scores["last change"], scores["level"]) > UNASKED_GAIN
 
 
+def _sources(dataset: Dataset, result: FitResult, errors: np.ndarray) -> Sources:
+    """`errors` are [origin, target]. A series that may be no source is no peer either."""
+    by_variable, usable = (
+        np.full((len(errors), dataset.variables), np.nan),
+        np.isin(dataset.targets, dataset.sources),
+    )
+    by_variable[:, dataset.targets[usable]] = errors[:, usable]
+    return choose_sources(result.posterior, by_variable)
+
+
 def _train(
     dataset: Dataset,
     config: Config,
     workspace: Workspace,
     result: FitResult,
+    sources: Sources,
     held_out: np.ndarray,
     horizon: int,
 ) -> tuple[Arrays, Arrays]:
     """The arrays of a `SharedPredictor`, and the losses on the way."""
     plan, targets = training_plan(dataset, config), dataset.targets
     parts = pages.pages(pages.all_origins(dataset), dataset.variables)
-    sources = choose_sources(result.posterior)
     wiring = sources.variables, _change_scales(dataset, parts[0], horizon), ~result.model["unit_root"]
     seasons = find_seasons(dataset)
     recipe = Recipe(

@@ -74,3 +74,9 @@ def test_later_rows_never_change_an_earlier_forecast(kind, monkeypatch):
         assert ((after - before).abs().max(axis=1) > 1e-9).idxmax() == 100 + options["horizon"]
     monkeypatch.setattr(lazy, "PIECE_VALUES", 200)  # columns with and without a trend are then prepared apart
     pd.testing.assert_frame_equal(run.forecast(new, **options, memory="1MiB"), before, atol=1e-4)
+
+
+def test_intervals_widen_in_a_rougher_period():
+    run, rough = sd.fit(noise(500, 3), lag=1, progress=False), 1.5 * noise(400, 3, seed=1)
+    width = (run.forecast(rough, quantile=0.95) - run.forecast(rough, quantile=0.05)).mean(axis=1)
+    assert 1.15 < width[200:].mean() / width.iloc[0] < 1.5

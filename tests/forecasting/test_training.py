@@ -92,7 +92,7 @@ def test_a_page_holds_each_origin_s_own_sequence_and_nothing_else(lengths, windo
 def test_the_sources_are_the_ancestors_by_distance_and_then_all_linked_series(edges):
     np.fill_diagonal(edges, False)
     facts = {"selected": edges, "directed": edges, "effect": np.zeros((6, 6))}
-    sources = choose_sources(GraphPosterior(np.tile(np.arange(6), (6, 1)), {}, facts))
+    sources = choose_sources(GraphPosterior(np.tile(np.arange(6), (6, 1)), {}, facts), np.zeros((9, 6)))
 
     def matrix(values, diagonal):
         found = np.eye(6, 7) * diagonal
@@ -103,6 +103,16 @@ def test_the_sources_are_the_ancestors_by_distance_and_then_all_linked_series(ed
     np.testing.assert_array_equal(matrix(1, 1), np.isfinite(shortest_path(edges, directed=False)))
     np.testing.assert_array_equal(matrix(sources.adjacent, 0), edges | edges.T)
     assert (np.diff(sources.strengths) <= 0).all()
+
+
+def test_spare_slots_go_to_unlinked_series_with_the_same_shocks():
+    edges, errors = np.zeros((5, 5), bool), np.random.default_rng(0).standard_normal((500, 5))
+    edges[1, 0] = True
+    errors[:, [2, 3]] += errors[:, [1]]
+    facts = {"selected": edges, "directed": edges, "effect": np.zeros((5, 5))}
+    sources = choose_sources(GraphPosterior(np.tile(np.arange(5), (5, 1)), {}, facts), errors)
+    assert [sorted(row[row >= 0]) for row in sources.variables] == [[1], [0, 2, 3], [], [], []]
+    assert np.count_nonzero(sources.strengths) == 1
 
 
 def test_error_quantiles_are_each_target_s_own_where_it_has_rows_and_else_those_of_all():
