@@ -21,8 +21,10 @@ SHORTEST_FILTERED = 50
 """In shorter sequences, the filter that takes out sensor noise never settles."""
 TURNS = 4
 """Of EM for the drivers, after each round."""
-FEWER_EDGES, HOPELESS = 0.65, 0.9
-"""The share of the edges that a model with drivers may keep: at the end, and after two rounds."""
+MOST_LAST_TURNS, LAST_TURN_VALUES = 60, 4_000_000
+"""EM is slow to converge for few series, where its turns are also cheap."""
+FEWER_LINKS = 0.88
+"""The share of the links that a model with drivers may keep, counting those from the drivers."""
 STRICT_RATE = 1e-8
 """The prior rate of edges beside new drivers. A false edge would absorb the drivers' variance."""
 
@@ -36,12 +38,13 @@ class Found(NamedTuple):
     """Whether it rests on estimates of true values or of drivers, whose errors leave remnants."""
 
     @property
-    def strength(self) -> np.ndarray:
-        return self.round.state.prior.weigh(self.round.evidence)
-
-    @property
     def edges(self) -> int:
-        return int((self.strength + self.round.state.prior.log_odds > remnants.CLEAR_LOG_ODDS).sum())
+        return clear_edges(self.round)
+
+
+def clear_edges(found: Round) -> int:
+    prior = found.state.prior
+    return int((prior.weigh(found.evidence) + prior.log_odds > remnants.CLEAR_LOG_ODDS).sum())
 
 
 class Competition:
@@ -71,42 +74,61 @@ class Competition:
         return self._oriented(found)
 
     def with_drivers(self, start: State, first: Round, plain: Found, found: Found) -> Found:
-        """Drivers must be likelier than `plain`, and sparser than `found`, which may have instruments."""
+        """Drivers must be likelier than `plain` and than `found`, which may have instruments, and sparser."""
         if not (most := driver_search.likely_count(self.sharding, first)):
             return found
         state = driver_search.broad_drivers(self.sharding, first, start, max(most, self.config.latents))
         if state is None:
             return found
-        strict = self.round(replace(state, prior=start.prior._replace(rate=STRICT_RATE)), False, False)
-        rough = self.round(strict.state, False, False)
-        if Found(rough, None, rough).edges > HOPELESS * found.edges:
+        rough = self._settled(replace(state, prior=start.prior._replace(rate=STRICT_RATE)))
+        if clear_edges(rough) > found.edges:
             return found
-        other = self.complete(self._pruned(rough))._replace(inexact=True)
-        likelier = self._score(other.round, 1) > self._score(plain.round, 1)  # Akaike's criterion
-        return other if likelier and other.edges < FEWER_EDGES * found.edges else found
+        other = self.complete(self._pruned(rough))
+        if self._score(other.round) < max(self._score(plain.round), self._score(found.round)):
+            return found
+        # Either way the series then share something that no edge explains.
+        if self._links(other.round) > FEWER_LINKS * found.edges:
+            return found._replace(inexact=True)
+        turns = min(MOST_LAST_TURNS, LAST_TURN_VALUES // (self.dataset.variables * self.sharding.sample_rows))
+        state = refine(self.sharding, other.round.state, turns)
+        return other._replace(round=other.round._replace(state=state), inexact=True)
+
+    def _settled(self, state: State) -> Round:
+        """After a change of drivers, the first round's choice is made with the old edges' loadings."""
+        return self.round(self.round(state, False, False).state, False, False)
 
     def _pruned(self, best: Round) -> Round:
         """Drivers are fitted before any edge, so some only stand in for edges. The faintest go first."""
-        cost = np.log(best.state.prior.rows) / 2  # the Bayesian information criterion
         while state := driver_search.without_faintest(self.sharding, best.state):
-            fewer = self.round(self.round(state, False, False).state, False, False)
-            if self._score(fewer, cost) < self._score(best, cost):
+            fewer = self._settled(state)
+            if self._score(fewer) < self._score(best) and self._links(fewer) > self._links(best):
                 break
             best = fewer
         return best
 
-    def _score(self, found: Round, per_loading: float) -> float:
-        """Log likelihood plus the edges' log prior, less what the drivers cost."""
+    def _links(self, found: Round) -> float:
+        return clear_edges(found) + self._reach(found)
+
+    def _reach(self, found: Round) -> float:
+        """About how many links run from a driver to a series."""
+        drivers = found.state.find(Drivers)
+        return float(driver_search.reach(self.sharding, drivers).sum()) if drivers else 0
+
+    def _score(self, found: Round) -> float:
+        """Log likelihood plus the edges' log prior, less what the drivers cost.
+
+        Each loading gains a half by chance, and each link from a driver pays about what an edge does.
+        """
         score, state = found.facts["score"][self.dataset.sources].sum(), found.state
         if drivers := state.find(Drivers):
-            score -= drivers.cost + per_loading * drivers.loadings.size
+            score -= drivers.cost + drivers.loadings.size / 2 + np.log(state.prior.rows) * self._reach(found)
         return float(score)
 
     def with_instruments(self, found: Found) -> Found:
         if typical_length(self.dataset) < SHORTEST_FILTERED:
             return found
         state, sources = found.round.state, found.round.evidence.sources
-        major = remnants.is_major(sources, found.strength, state.prior.log_odds)
+        major = remnants.is_major(sources, state.prior.weigh(found.round.evidence), state.prior.log_odds)
         parents = np.hstack((np.where(major, sources, -2), np.arange(len(sources))[:, None]))
         kept = (codes.variable_of(state.chosen)[..., None] == parents[:, None]).any(2)
         fitted = fit_instruments(self.sharding, replace(state, chosen=state.chosen * kept))
@@ -116,7 +138,7 @@ class Competition:
         again = refitted(again, self.sharding.map("instruments", regress, again, save=False))
         other = self._oriented(self.round(again, False, False))
         # The test above left out the minor edges, which with many rows can pass for an instrument.
-        inexact = self._score(other.round, 0) > self._score(found.round, 0)
+        inexact = self._score(other.round) > self._score(found.round)
         return (other if other.edges < found.edges else found)._replace(inexact=inexact)
 
     def _oriented(self, lagged: Round) -> Found:

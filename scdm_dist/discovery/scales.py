@@ -73,10 +73,11 @@ def _curved_gain(raw: Tensor, position: Tensor, size: Tensor, knots: Tensor, lev
     steepness = (high - low).clamp_min(1e-6).log().where(~size.isnan(), torch.nan)
     steepness -= steepness.nanmean(1, keepdim=True)
     log_size = (size + 0.1 * size.nanmean(1, keepdim=True) + 1e-9).log()
+    spread = steepness.square().nansum(1)
+    scores = steepness * (log_size - log_size.nanmean(1, keepdim=True))
+    stretch, error = scores.nansum(1) / spread, scores.square().nansum(1).sqrt() / spread
     return (gain - rows.log() / (2 * rows)) * (
-        (kurtosis(raw) > HEAVY_KURTOSIS)
-        & (kurtosis(innovation) < 4)
-        & ((steepness * log_size).nanmean(1) > LEAST_STRETCH * steepness.square().nanmean(1))
+        (kurtosis(raw) > HEAVY_KURTOSIS) & (kurtosis(innovation) < 4) & (stretch - 2 * error > LEAST_STRETCH)
     )
 
 
