@@ -94,13 +94,14 @@ class Competition:
         return other._replace(round=other.round._replace(state=state), inexact=True)
 
     def _settled(self, state: State) -> Round:
-        """After a change of drivers, the first round's choice is made with the old edges' loadings."""
+        """Two rounds: edges and loadings stand in for each other until both have moved."""
         return self.round(self.round(state, False, False).state, False, False)
 
     def _pruned(self, best: Round) -> Round:
         """Drivers are fitted before any edge, so some only stand in for edges. The faintest go first."""
         while state := driver_search.without_faintest(self.sharding, best.state):
-            fewer = self._settled(state)
+            # EM is still climbing, so the model that is ahead gets a further round too.
+            best, fewer = self.round(best.state, False, False), self._settled(state)
             if self._score(fewer) < self._score(best) and self._links(fewer) > self._links(best):
                 break
             best = fewer
