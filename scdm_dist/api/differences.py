@@ -98,7 +98,7 @@ def changes(
     """When edges appeared, vanished or changed, earliest first.
 
     Args:
-        since: A run of earlier data, or its folder, to compare `data` with. Nothing is fitted anew.
+        since: A run of earlier data, or its folder, to compare `data` with. Its graph is kept.
         run: A run of this very data, or its folder. By default one is fitted.
         options: Those of `fit`. `fdr` is the expected share of false changes.
     """

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from scdm_dist.discovery.design import Design
-from scdm_dist.discovery.sandwich import parents_in, unique_parts
+from scdm_dist.discovery.sandwich import ALLOWANCE, MOST_DISCOUNT, parents_in, unique_parts, variance_ratios
 from scdm_dist.discovery.sharding import Tensors
 from scdm_dist.model import terms as codes
 from scdm_dist.model.moments import Moments, Regression
@@ -48,7 +48,7 @@ class Mechanisms:
             "terms": terms,
             "coefficients": fit.coefficients.float(),
             "shrunk": own.coefficients.lerp(fit.coefficients, trust[:, None]).float(),
-            "covariance": (fit.inverse * fit.variance[:, None, None]).float(),
+            "covariance": _covariance(design, targets, terms, members, fit).float(),
             "spread": fit.variance.sqrt().float(),
             "noise": (noise * _restored_ratio(design, targets, terms, fit)).float(),
             "gain": (1 - (full_error + 1e-12) / (own_error + 1e-12)).float(),
@@ -59,6 +59,16 @@ class Mechanisms:
             "source_isolated": _isolated(folds, own, parts, own_error),
             **_describe(whole, terms, fixed.shape[1] - design.state.own_lags - 1, parents, members, fit),
         }
+
+
+def _covariance(design: Design, targets: Tensor, terms: Tensor, members: Tensor, fit: Regression) -> Tensor:
+    """Of the coefficients. Where the noise is clearly uneven, a parent's is its sandwich estimate."""
+    covariance = fit.inverse * fit.variance[:, None, None]
+    if not design.state.heavy_tails:  # uneven noise has them
+        return covariance
+    ratios = variance_ratios(design, targets, terms, members, fit)[0].clamp_max(MOST_DISCOUNT)
+    widths = (ratios.where(ratios > ALLOWANCE, 1)[..., None] * members).amax(1).clamp_min(1).sqrt()
+    return covariance * widths[..., None] * widths[:, None]
 
 
 def _with_own_prior(whole: Moments, own: Tensor) -> Moments:

@@ -168,7 +168,7 @@ class Run:
         from scdm_dist.queries.root_causes import Inquiry, root_causes
 
         noise = self.result.target_facts["noise"]
-        inquiry = Inquiry(self.preparation, self.model(), noise, self.edges(), data, graph)
+        inquiry = Inquiry(self.preparation, self.model(), noise, self.edges(), data, self.config, graph)
         return root_causes(inquiry, target, at=at, window=window, top=top, by=by)
 
     def coefficients(self, level: float = 0.9, own: bool = False) -> pd.DataFrame:

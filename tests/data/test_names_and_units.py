@@ -127,3 +127,10 @@ def test_control_characters_leave_graphml_valid():
     graph = nx.read_graphml("graph.graphml")
     assert list(graph) == ["a\\x1b[0m_", "a\\x1b[0m", "nul\\x00", "tab\there", "e"]
     assert graph.has_edge("a\\x1b[0m_", "a\\x1b[0m")
+
+
+def test_a_few_rows_of_one_metric_keep_their_time_column(tmp_path):
+    columns = pd.MultiIndex.from_product([["db", "api", "web"], ["latency"]], names=["service", "metric"])
+    times = pd.Index(1.7e9 + 300 * np.arange(5), name="unix_timestamp")
+    pd.DataFrame(np.random.default_rng(0).random((5, 3)), times, columns).to_csv(tmp_path / "cut.csv")
+    assert sd.read(tmp_path / "cut.csv").names == ("db", "api", "web")

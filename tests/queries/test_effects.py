@@ -295,3 +295,13 @@ def test_intervals_widen_for_a_doubtful_edge_and_for_what_estimated_drivers_leav
     np.testing.assert_allclose(
         driven.high - driven.coefficient, np.hypot(sure.high - sure.coefficient, left), rtol=0.01
     )
+
+
+def test_intervals_widen_as_white_s_do_where_the_noise_grows_with_the_cause():
+    random = np.random.default_rng(0)
+    cause, noise = random.normal(size=(2, 4000))
+    before = np.roll(cause, 1)
+    effect = 0.5 * before + before * noise
+    (row,) = fit(pd.DataFrame({"cause": cause, "effect": effect}), lag=1).coefficients().itertuples()
+    white = sm.OLS(effect, sm.add_constant(before)).fit(cov_type="HC3").conf_int(0.1)[1]
+    assert row.high - row.low == pytest.approx(white[1] - white[0], rel=0.15)

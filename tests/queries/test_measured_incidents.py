@@ -226,3 +226,11 @@ def test_command_table_and_report_agree(run, tmp_path, fault):
             assert words in section.conclusion
         assert [chart.title for chart in section.figures] == ["1. db", "2. api", "3. web"]
         assert section.figures[0].series[0].y == pytest.approx(data["db"].tolist())
+
+
+@pytest.mark.parametrize("setting", [{"ignore": ["alarm"]}, {"first_variables": 5}])
+def test_a_variable_that_was_left_out_of_the_fit_is_not_blamed(setting):
+    normal = latencies(600, 0).assign(alarm=np.random.default_rng(0).random(600))
+    incident = latencies(60, 1, slice(40, None)).assign(alarm=100.0 * (np.arange(60) >= 39))
+    causes = fit(normal, **setting).root_causes(incident, "web")["variable"].tolist()
+    assert causes[0] == "db" and "alarm" not in causes

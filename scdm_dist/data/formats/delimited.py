@@ -15,7 +15,7 @@ from scdm_dist.data.formats.formulas import unguard
 from scdm_dist.data.formats.headers import UNIT, stacked_names
 from scdm_dist.data.formats.locations import Location, Text
 from scdm_dist.data.layout.numerals import decimal_mark, is_blank, is_number
-from scdm_dist.data.layout.roles import is_label_name
+from scdm_dist.data.layout.roles import is_label_name, is_time_name
 from scdm_dist.data.limits import check_text
 from scdm_dist.data.names import joined_levels
 from scdm_dist.data.series import require_distinct
@@ -138,6 +138,8 @@ def _find_layout(lines: list[str], settings: DataSettings) -> Layout:
             require_distinct(filled)
         else:
             names, notes = list(joined_levels(levels).index), [f"Joined {levels.nlevels} rows of names."]
+    elif names and _filled(rows[first - 1]) == 1 and is_time_name(rows[first - 1][0]):
+        names[0] = rows[first - 1][0]  # under several rows of names, pandas gives the index's its own row
     if names is None:
         notes.append("There is no row of names, so variables are numbered.")
     chosen = (settings.subject, settings.name_column)

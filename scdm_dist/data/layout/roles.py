@@ -55,6 +55,10 @@ def _word(name: Hashable) -> str:
     return _DECORATION.sub("", str(name).lower())
 
 
+def is_time_name(name: str) -> bool:
+    return bool(_TIME.fullmatch(_word(name)))
+
+
 def is_label_name(name: str) -> bool:
     return bool(_VARIABLE.fullmatch(_word(name)) or _word(name) in ("source", "target", "id"))
 

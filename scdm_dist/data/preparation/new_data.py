@@ -12,8 +12,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from scdm_dist.config.data import DataSettings
 from scdm_dist.data.disk.lazy import ALL, Index, Matrix, pieces, sequences
 from scdm_dist.data.disk.scratch import Scratch
+from scdm_dist.data.names import spelled_as
 from scdm_dist.data.preparation.aligned import Aligned
 from scdm_dist.data.series import Series
 from scdm_dist.data.timeline.clock import Calendar, choose_clock
@@ -74,9 +76,11 @@ class NewData:
             raw=lambda: grid.place(self._readings(chosen)),
         )
 
-    def others(self) -> Series:
-        """The variables that the fit has never seen, on the grid."""
-        names = tuple(pd.Index(self._given.names).difference(list(self._fitted.names), sort=False))
+    def others(self, settings: DataSettings) -> Series:
+        """The variables that the fit has never seen, on the grid, unless its `settings` left them out."""
+        given = pd.Index(self._given.names)
+        unseen = given.difference([*self._fitted.names, *spelled_as(settings.ignore, given)], sort=False)
+        names = () if settings.keep or settings.first_variables else tuple(unseen)
         raw = np.array(self._given.select(names), np.float64)
         raw[np.isinf(raw)] = np.nan
         return Series(names, self.grid.place(raw), self.grid.bounds, levels=self._given.levels)

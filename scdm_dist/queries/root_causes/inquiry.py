@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from scdm_dist.config.data import DataSettings
 from scdm_dist.data.graphs import edge_positions
 from scdm_dist.data.preparation import Preparation
 from scdm_dist.model.forecaster import Forecaster
@@ -37,11 +38,12 @@ class Inquiry:
         noise: np.ndarray,
         edges: pd.DataFrame,
         data: Any,
+        settings: DataSettings,
         graph: Any = None,
     ) -> None:
         """`noise` is by variable, `edges` are the run's, and `graph` holds more that the user knows."""
         self.preparation, self._model = preparation, model
-        self.recording = recording = Recording.of(preparation, model, noise, data)
+        self.recording = recording = Recording.of(preparation, model, noise, data, settings)
         self.reach = max(
             LEAST_REACH, 2 * int(np.nan_to_num(edges["lag"].max(), nan=model.window * (len(edges) > 0)))
         )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from scdm_dist.config.data import DataSettings
 from scdm_dist.data.preparation import Preparation
 from scdm_dist.data.preparation.new_data import NewData
 from scdm_dist.data.read import read
@@ -57,9 +58,11 @@ class Recording:
     """The standard deviation of its innovations in those units. NaN if it has no mechanism."""
 
     @classmethod
-    def of(cls, preparation: Preparation, model: Forecaster, noise: np.ndarray, data: Any) -> "Recording":
+    def of(
+        cls, preparation: Preparation, model: Forecaster, noise: np.ndarray, data: Any, settings: DataSettings
+    ) -> "Recording":
         new = NewData(preparation, read(data, **preparation.reading), incomplete=True)
-        aligned, others, columns = new.aligned(as_recorded=True), new.others(), preparation.columns
+        aligned, others, columns = new.aligned(as_recorded=True), new.others(settings), preparation.columns
         untimed = new.out_of_phase()
         offset, scale = (
             np.where(untimed, columns.center, aligned.offset),
