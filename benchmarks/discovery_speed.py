@@ -42,7 +42,9 @@ class Bench(NamedTuple):
 
 def _fit(path: Path, edges: Any, lag: int, device: str) -> Fit:
     import scdm_dist.api.fit
-    import scdm_dist.api.session  # noqa: F401  (times are after imports)
+    import scdm_dist.api.session
+    import scdm_dist.discovery.stages
+    import scdm_dist.forecasting.stage  # noqa: F401  (times are after imports)
 
     seconds, run = measure.timed(lambda: sd.fit(path, lag, device=device, workers=0, progress=False))
     gigabytes = measure.peak_bytes() / measure.GB

@@ -26,8 +26,8 @@ from scdm_dist.tracking.machine import peak_memory
 if TYPE_CHECKING:
     from scdm_dist.tracking.tracker import Tracker
 
-SMALL_VARIABLES, SMALL_LAGGED_VALUES = 300, 10**6
-LONG_LAG = 20
+SMALL_VARIABLES, SMALL_LAGGED_VALUES = 500, 2_500_000
+USUAL_LAG = 5
 """What a lag that is yet to be chosen counts as."""
 
 
@@ -130,7 +130,7 @@ def _is_small(dataset: Dataset, config: Config) -> bool:
         config.preset == "screened"
         and not config.steps
         and dataset.variables <= SMALL_VARIABLES
-        and dataset.values.size * (config.lag or LONG_LAG) <= SMALL_LAGGED_VALUES
+        and dataset.values.size * (config.lag or USUAL_LAG) <= SMALL_LAGGED_VALUES
     )
 
 

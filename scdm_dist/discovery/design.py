@@ -163,7 +163,7 @@ class Design:
         `terms` must begin with `fixed`. `visit` gets each tile too, for other sums over the same columns.
         """
         count, size = 1 if labels is None else int(labels.max()) + 1, terms.shape[1] + 1
-        gram = torch.zeros(len(targets), count, size, size, dtype=torch.float64, device=self.device)
+        gram = empty((len(targets), count, size, size), self.device, torch.float64).zero_()
         rows, current, parts = gram.new_zeros(len(targets), count), None, []
         if (order := self._packing(terms, decoys)) is not None:
             terms, back = (
@@ -190,7 +190,7 @@ class Design:
                     component.uncertainty(), self.device
                 )
         moments = Moments(gram, rows)
-        return moments if labels is not None else moments.total()
+        return moments if labels is not None else moments[:, 0]
 
     def residuals(
         self, targets: Tensor, decoys: Decoys | None = None, equations: tuple[Tensor, Tensor] | None = None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from scdm_dist.tensors import leading
+from scdm_dist.tensors import empty, leading
 
 RIDGE = 2e-6
 """Relative to each column's length. Products are taken in float32, which resolves no finer direction."""
@@ -28,7 +28,7 @@ class Moments:
     def __sub__(self, other: "Moments") -> "Moments":
         return Moments(self.gram - other.gram, self.rows - other.rows)
 
-    def __getitem__(self, index: Tensor | slice) -> "Moments":
+    def __getitem__(self, index: Tensor | slice | tuple[slice, int]) -> "Moments":
         return Moments(self.gram[index], self.rows[index])
 
     def total(self, axis: int = 1) -> "Moments":
@@ -36,7 +36,7 @@ class Moments:
 
     def fit(self, chosen: Tensor | None = None) -> "Regression":
         """Least squares of the response on the `chosen` [..., column - 1] columns, by default all."""
-        gram = self.gram.clone(memory_format=torch.contiguous_format)
+        gram = empty(self.gram.shape, self.gram.device, self.gram.dtype).copy_(self.gram)
         gram.diagonal(dim1=-2, dim2=-1).mul_(1 + RIDGE).add_(_TINY)
         if chosen is None:
             chosen = self.gram.diagonal(dim1=-2, dim2=-1)[..., :-1] > 0
