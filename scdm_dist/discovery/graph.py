@@ -49,9 +49,7 @@ def posterior_odds(
     decoy_traits = traits(decoys, trials.discount, of_decoys + prior.log_odds)
     chance = Chance.of(real_traits, decoy_traits, weight)
     if misfit:
-        size = ranking.strength(log_odds, last, most_ratio=1)
-        needed = remnants.needed(real, size, remnants.share(sources, evidence, prior.log_odds))
-        log_odds = remnants.tempered(log_odds, size, needed)
+        log_odds = remnants.tempered(log_odds, last, evidence, prior)
     if any(np.isnan(each).any() for each in (log_odds, strength, decoy_traits)):
         raise RunError("Some evidence came out as NaN. This is a fault in scdm-dist: please report it.")
     wins, decoy_wins = (int((each[..., 0] > 0).sum()) for each in (real_traits, decoy_traits))

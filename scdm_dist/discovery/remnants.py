@@ -1,7 +1,7 @@
 """The one rule for a model that does not quite hold.
 
 With enough rows any error of the model is significant. Such *remnants* are small beside the real edges at
-their ends. So where the model is seen not to hold, an edge must have a `share` of the strength of the
+their ends. So where the model is seen not to hold, an edge must have a share of the strength of the
 strongest edge at its weaker end, however many rows there are.
 """
 
@@ -10,13 +10,15 @@ from scipy import sparse
 from scipy.special import bdtrc
 
 from scdm_dist.data.dataset import Dataset
-from scdm_dist.discovery.prior import Evidence
-from scdm_dist.discovery.ranking import reversed_pairs
+from scdm_dist.discovery.prior import EdgePrior
+from scdm_dist.discovery.ranking import reversed_pairs, strength
 from scdm_dist.discovery.rounds import Round
 from scdm_dist.discovery.rows import typical_length
 from scdm_dist.model import terms as codes
 
-LEAST_SHARE, MOST_SHARE, STEEPNESS = 0.11, 0.3, 8.0
+SHARE, MOST_SHARE, STEEPNESS = 0.18, 0.3, 8.0
+MARGINAL_RATIO = 0.5
+"""Evidence without the other parents counts only up to this ratio, since a shortcut has plenty."""
 REVERSE_SHARE = 0.4
 """Of the strength of its own reverse. Noise and averaging are linear, so their echoes are straight terms."""
 UNEVEN = 1.1
@@ -43,23 +45,22 @@ def is_major(sources: np.ndarray, evidence: np.ndarray, log_odds: float) -> np.n
     return (evidence + log_odds > CLEAR_LOG_ODDS) & (evidence >= MAJOR_SHARE * weaker_end(sources, evidence))
 
 
-def share(sources: np.ndarray, evidence: np.ndarray, log_odds: float) -> float:
-    """LEAST_SHARE * sqrt(clear edges / major edges): the more remnants there are, the larger the largest."""
-    clear, major = (evidence + log_odds > CLEAR_LOG_ODDS).sum(), is_major(sources, evidence, log_odds).sum()
-    return min(MOST_SHARE, LEAST_SHARE * float(np.sqrt((clear + 1) / (major + 1))))
+def tempered(log_odds: np.ndarray, last: Round, evidence: np.ndarray, prior: EdgePrior) -> np.ndarray:
+    """[target, slot]: at most STEEPNESS * (strength / needed - 1).
 
+        needed = SHARE * sqrt(r * clear edges / major edges) * the strongest at the weaker end
 
-def needed(evidence: Evidence, strength: np.ndarray, share: float) -> np.ndarray:
-    """[target, slot]: the least strength of an edge."""
-    sources, straight = evidence.sources, codes.is_straight(evidence.terms[..., 0])
-    return np.maximum(
-        share * weaker_end(sources, strength), REVERSE_SHARE * straight * reversed_pairs(sources, strength)
-    )
-
-
-def tempered(log_odds: np.ndarray, strength: np.ndarray, needed: np.ndarray) -> np.ndarray:
-    """At most STEEPNESS * (strength / needed - 1)."""
-    return np.minimum(log_odds, STEEPNESS * (strength / np.maximum(needed, 1e-9) - 1))
+    r is the partial correlation of that strongest edge, since remnants are of a higher order in the coupling.
+    And the more of them there are, the larger is the largest.
+    """
+    sources, straight = last.evidence.sources, codes.is_straight(last.evidence.terms[..., 0])
+    size = strength(log_odds, last, MARGINAL_RATIO) / np.sqrt(MARGINAL_RATIO)
+    strongest = weaker_end(sources, size)
+    coupling = np.sqrt(-np.expm1(-2 * strongest / prior.rows))
+    clear, major = evidence + prior.log_odds > CLEAR_LOG_ODDS, is_major(sources, evidence, prior.log_odds)
+    share = np.minimum(MOST_SHARE, SHARE * np.sqrt(coupling * (clear.sum() + 1) / (major.sum() + 1)))
+    needed = np.maximum(share * strongest, REVERSE_SHARE * straight * reversed_pairs(sources, size))
+    return np.minimum(log_odds, STEEPNESS * (size / np.maximum(needed, 1e-9) - 1))
 
 
 def likely(dataset: Dataset, last: Round, evidence: np.ndarray, log_odds: float) -> bool:
