@@ -74,7 +74,10 @@ class Competition:
         return self._oriented(found)
 
     def with_drivers(self, start: State, first: Round, plain: Found, found: Found) -> Found:
-        """Drivers must be likelier than `plain` and than `found`, which may have instruments, and sparser."""
+        """Drivers must be likelier than `plain`, and sparser than `found`, which may have instruments.
+
+        Instruments change the readings, so their likelihood cannot be compared with that of drivers.
+        """
         if not (most := driver_search.likely_count(self.sharding, first)):
             return found
         state = driver_search.broad_drivers(self.sharding, first, start, max(most, self.config.latents))
@@ -84,7 +87,7 @@ class Competition:
         if clear_edges(rough) > found.edges:
             return found
         other = self.complete(self._pruned(rough))
-        if self._score(other.round) < max(self._score(plain.round), self._score(found.round)):
+        if self._score(other.round) < self._score(plain.round):
             return found
         # Either way the series then share something that no edge explains.
         if self._links(other.round) > FEWER_LINKS * found.edges:
