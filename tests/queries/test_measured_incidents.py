@@ -238,13 +238,12 @@ def test_a_variable_that_was_left_out_of_the_fit_is_not_blamed(setting):
 
 def test_a_stuck_sensor_is_blamed_before_the_children_that_read_it():
     def switches(rows, seed):
-        cycle = np.sign(np.sin(np.arange(rows) / 5 + 0.1))
-        noise = np.random.default_rng(seed).normal(size=(rows, 6))
-        sensor = cycle + 0.2 * noise[:, 0]
-        table = pd.DataFrame(sensor[:, None] + 0.03 * noise[:, 1:], columns=list("abcde"))
-        return table.assign(sensor=sensor, alarm=0.0)
+        random = np.random.default_rng(seed)
+        state = np.repeat(np.arange(rows) % 2, random.integers(10, 20, rows))[:rows]
+        table = pd.DataFrame(state[:, None] + random.normal(0, 0.02, (rows, 5)), columns=list("abcde"))
+        return table.assign(sensor=state + random.normal(0, 0.02, rows), alarm=0.0)
 
-    run, incident = fit(switches(1000, 0), required=[("sensor", name) for name in "abcde"]), switches(140, 1)
-    incident.loc[126:, "sensor"], incident.loc[128:, "alarm"] = -1, 1
-    causes = run.root_causes(incident, "alarm").set_index("variable")
-    assert causes.index[0] == "sensor" and causes.surprise.reindex(list("abcde")).fillna(0).max() < 10
+    run, data = fit(switches(600, 0), allowed=[("sensor", name) for name in "abcde"]), switches(100, 1)
+    data.loc[85:, "sensor"], data.loc[88:, "alarm"] = 1 - data["sensor"], 1
+    causes = run.root_causes(data, "alarm")
+    assert causes.variable[0] == "sensor" and causes.score[0] > 2 * causes.score[1]

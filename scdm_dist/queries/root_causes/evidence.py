@@ -9,7 +9,7 @@ from scdm_dist.model.forecaster import Forecaster
 from scdm_dist.model.structural import StructuralModel
 from scdm_dist.queries.root_causes.incident import UNUSUAL, USUAL_RANGE, Incident, median, nearer
 from scdm_dist.queries.root_causes.peers import departures
-from scdm_dist.queries.root_causes.recording import Recording, over_tails
+from scdm_dist.queries.root_causes.recording import CLEAR, Recording, over_tails
 from scdm_dist.queries.root_causes.replay import Replay
 
 EXTRAPOLATION_ERROR = 0.15
@@ -59,7 +59,7 @@ def gather(recording: Recording, model: Forecaster, incident: Incident, stand_in
     innovations = np.where(recording.varied, innovations, np.abs(innovations))
     parted = departures(recording.sizes[recording.sequence(at).start : start], recording.sizes[start:stop])
     # A child that reads a stuck sensor misses its expectation through no fault of its own.
-    innovations[:, _children(model, (np.abs(parted) > UNUSUAL).any(0))] = 0
+    innovations[:, _children(model, (np.abs(parted) > CLEAR).any(0))] = 0
     innovations = np.where(np.abs(parted) > np.fmax(np.abs(innovations), UNUSUAL), parted, innovations)
     sizes = np.abs(nearer(recording.sizes[start:stop], median(recording.sizes[before])))
 
