@@ -83,7 +83,7 @@ def test_a_stage_of_many_passes_is_told_once_with_its_whole_time(capsys):
         ({"device": "cuda"}, True),
         ({"preset": "paper"}, True),
         ({"steps": 10**6}, True),
-        ({"data": np.random.default_rng(0).normal(size=(400, 301))}, True),
+        ({"data": np.random.default_rng(0).normal(size=(600, 501))}, True),
     ],
 )
 def test_inside_a_job_only_a_small_fit_goes_without_workers(monkeypatch, asked, on_workers):
