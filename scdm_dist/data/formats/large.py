@@ -24,6 +24,8 @@ from scdm_dist.data.series import Series
 _BATCH_ROWS = 2**16
 """Small row groups are read together, up to about this many rows."""
 _MOST_THREADS = 8
+_COPIES = 3
+"""A table that is read whole is held by Arrow, by pandas and as the series, and Arrow keeps what it frees."""
 
 
 class Batch(NamedTuple):
@@ -103,7 +105,7 @@ def _table(
     scratch: Scratch,
 ) -> WideTable | None:
     narrow = all(field.type == pa.float32() for field in schema if pa.types.is_floating(field.type))
-    if scratch.fits(sum(sizes) * len(schema) * (4 if narrow else 8)):
+    if scratch.fits(_COPIES * sum(sizes) * len(schema) * (4 if narrow else 8)):
         return None
     empty = schema.empty_table().to_pandas(date_as_object=False)
     if not (stored := plain_numbers(empty, settings)).any():
