@@ -87,11 +87,11 @@ class Competition:
         if clear_edges(rough) > found.edges:
             return found
         other = self.complete(self._pruned(rough))
-        if self._score(other.round) < self._score(plain.round):
-            return found
-        # Either way the series then share something that no edge explains.
-        if self._links(other.round) > FEWER_LINKS * found.edges:
-            return found._replace(inexact=True)
+        drivers, gain = other.round.state.find(Drivers), self._score(other.round) - self._score(plain.round)
+        assert drivers is not None
+        if gain < 0 or self._links(other.round) > FEWER_LINKS * found.edges:
+            # A large gain still shows that the series share something that no edge explains.
+            return found._replace(inexact=found.inexact or gain > drivers.loadings.size)
         turns = min(MOST_LAST_TURNS, LAST_TURN_VALUES // (self.dataset.variables * self.sharding.sample_rows))
         state = refine(self.sharding, other.round.state, turns)
         return other._replace(round=other.round._replace(state=state), inexact=True)
