@@ -74,8 +74,8 @@ def _curved_gain(raw: Tensor, position: Tensor, size: Tensor, knots: Tensor, lev
     steepness -= steepness.nanmean(1, keepdim=True)
     log_size = (size + 0.1 * size.nanmean(1, keepdim=True) + 1e-9).log()
     spread = steepness.square().nansum(1)
-    scores = steepness * (log_size - log_size.nanmean(1, keepdim=True))
-    stretch, error = scores.nansum(1) / spread, scores.square().nansum(1).sqrt() / spread
+    products = steepness * (log_size - log_size.nanmean(1, keepdim=True))
+    stretch, error = products.nansum(1) / spread, products.square().nansum(1).sqrt() / spread
     return (gain - rows.log() / (2 * rows)) * (
         (kurtosis(raw) > HEAVY_KURTOSIS) & (kurtosis(innovation) < 4) & (stretch - 2 * error > LEAST_STRETCH)
     )
@@ -97,9 +97,8 @@ def _logarithms(
     cost, best = costs.min(1, keepdim=True)
     levels = side * (side * (knots - extreme) + offsets.gather(1, best)).log()
     values = _mapped(raw, knots, levels)
-    levels = (levels - (centre := values.nanmean(1, keepdim=True))) / (values - centre).square().nanmean(
-        1, keepdim=True
-    ).sqrt()
+    centre = values.nanmean(1, keepdim=True)
+    levels = (levels - centre) / (values - centre).square().nanmean(1, keepdim=True).sqrt()
     gain = size.nanmean(1).log() - cost[:, 0]
     # Rounding must not tie two levels, or the map could not be inverted.
     levels += torch.linspace(-1e-4, 1e-4, KNOTS, device=raw.device)
