@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from scdm_dist.discovery.rounds import by_target
 from scdm_dist.model.posterior import GraphPosterior
 
 MOST_SOURCES = 32
@@ -92,10 +93,8 @@ def _by_target(
     order = np.argsort(-strengths, kind="stable")
     order = order[((strengths > 0) & (sources != targets))[order]]
     order = order[np.sort(np.unique((targets * variables + sources)[order], return_index=True)[1])]
-    order = order[np.argsort(targets[order], kind="stable")]
-    slots = np.arange(len(order)) - np.searchsorted(targets[order], targets[order])
-    order, slots = order[slots < MOST_SOURCES], slots[slots < MOST_SOURCES]
-    shape = variables, slots.max(initial=0) + 1
-    chosen, sizes = np.full(shape, -1), np.zeros(shape)
-    chosen[targets[order], slots], sizes[targets[order], slots] = sources[order], strengths[order]
-    return chosen, sizes
+    chosen, sizes = (
+        by_target(each[order], targets[order], variables, padding)[:, :MOST_SOURCES]
+        for each, padding in ((sources.astype(np.int64), -1), (strengths.astype(float), 0))
+    )
+    return np.ascontiguousarray(chosen), np.ascontiguousarray(sizes)
