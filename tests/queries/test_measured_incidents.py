@@ -234,16 +234,3 @@ def test_a_variable_that_was_left_out_of_the_fit_is_not_blamed(setting):
     incident = latencies(60, 1, slice(40, None)).assign(alarm=100.0 * (np.arange(60) >= 39))
     causes = fit(normal, **setting).root_causes(incident, "web")["variable"].tolist()
     assert causes[0] == "db" and "alarm" not in causes
-
-
-def test_a_stuck_sensor_is_blamed_before_the_children_that_read_it():
-    def switches(rows, seed):
-        random = np.random.default_rng(seed)
-        state = np.repeat(np.arange(rows) % 2, random.integers(10, 20, rows))[:rows]
-        table = pd.DataFrame(state[:, None] + random.normal(0, 0.02, (rows, 5)), columns=list("abcde"))
-        return table.assign(sensor=state + random.normal(0, 0.02, rows), alarm=0.0)
-
-    run, data = fit(switches(600, 0), allowed=[("sensor", name) for name in "abcde"]), switches(100, 1)
-    data.loc[85:, "sensor"], data.loc[88:, "alarm"] = 1 - data["sensor"], 1
-    causes = run.root_causes(data, "alarm")
-    assert causes.variable[0] == "sensor" and causes.score[0] > 2 * causes.score[1]

@@ -4,12 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scdm_dist.model import terms as codes
 from scdm_dist.model.forecaster import Forecaster
-from scdm_dist.model.structural import StructuralModel
 from scdm_dist.queries.root_causes.incident import UNUSUAL, USUAL_RANGE, Incident, median, nearer
 from scdm_dist.queries.root_causes.peers import departures
-from scdm_dist.queries.root_causes.recording import CLEAR, Recording, over_tails
+from scdm_dist.queries.root_causes.recording import Recording, over_tails
 from scdm_dist.queries.root_causes.replay import Replay
 
 EXTRAPOLATION_ERROR = 0.15
@@ -58,8 +56,6 @@ def gather(recording: Recording, model: Forecaster, incident: Incident, stand_in
     innovations = nearer(innovations[start - first :], earlier)
     innovations = np.where(recording.varied, innovations, np.abs(innovations))
     parted = departures(recording.sizes[recording.sequence(at).start : start], recording.sizes[start:stop])
-    # A child that reads a stuck sensor misses its expectation through no fault of its own.
-    innovations[:, _children(model, (np.abs(parted) > CLEAR).any(0))] = 0
     innovations = np.where(np.abs(parted) > np.fmax(np.abs(innovations), UNUSUAL), parted, innovations)
     sizes = np.abs(nearer(recording.sizes[start:stop], median(recording.sizes[before])))
 
@@ -95,15 +91,6 @@ def _innovations(recording: Recording, replay: Replay, rows: slice, opens: bool)
     residuals = over_tails(recording.inputs[rows] - replay.expected, recording.tails[:, columns])
     np.copyto(innovations[:, columns], residuals / error, where=np.isfinite(recording.noise[columns]))
     return innovations
-
-
-def _children(model: Forecaster, parents: np.ndarray) -> np.ndarray:
-    """The other variables whose equations read any of `parents`, a bool [variable]."""
-    if not isinstance(model, StructuralModel):
-        return np.empty(0, np.int64)
-    terms, targets = model.terms.numpy(), model.targets.numpy()
-    read = codes.variable_of(np.stack((terms, codes.second(terms))))
-    return np.unique(targets[(parents[read] & (read >= 0) & (read != targets)).any(0)])
 
 
 def _typical(sizes: np.ndarray, weights: np.ndarray) -> np.ndarray:
