@@ -16,6 +16,7 @@ from scdm_dist.data.dataset import Dataset
 from scdm_dist.discovery.design import Decoys, Design
 from scdm_dist.discovery.nomination import Breadth
 from scdm_dist.discovery.prior import Evidence
+from scdm_dist.discovery.ranking import logistic_step
 from scdm_dist.discovery.rounds import choose, discounted, refitted, regress, round_bytes
 from scdm_dist.discovery.sharding import Sharding, Tensors
 from scdm_dist.discovery.state import State
@@ -103,33 +104,20 @@ def traits(evidence: Evidence, discount: np.ndarray, log_odds: np.ndarray) -> np
     return np.stack((np.log1p(log_odds.clip(min=0)), rises, np.log(discount.clip(min=1))), -1)
 
 
-class Chance(NamedTuple):
-    """The local false-discovery rate: the density of winning decoys over that of winning real pairs.
+def false_share(real: np.ndarray, decoys: np.ndarray, weight: float) -> np.ndarray:
+    """The local false-discovery rate of pairs with the `traits` `real`, where each decoy counts `weight`.
 
-    A logistic regression of being a decoy on the `traits` estimates it. Being smooth, it carries on beyond
-    the strongest decoy.
+    It is the density of winning decoys over that of winning real pairs, which a logistic regression of being
+    a decoy estimates. Being smooth, it carries on beyond the strongest decoy.
     """
-
-    intercept: float
-    slopes: np.ndarray
-
-    @classmethod
-    def of(cls, real: np.ndarray, decoys: np.ndarray, weight: float) -> "Chance":
-        """Each decoy counts `weight`."""
-        real, decoys = (each[each[..., 0] > 0] for each in (real, decoys))
-        if not len(real) or not len(decoys):
-            return cls(-np.inf, np.zeros(len(RIDGES)))
-        features = np.pad(np.vstack((real, decoys)), ((0, 0), (1, 0)), constant_values=1)
-        is_decoy = np.arange(len(features)) >= len(real)
-        weights, ridge = np.zeros(features.shape[1]), np.diag([1e-6, *RIDGES])
-        for _ in range(40):
-            expected = expit(features @ weights)
-            curvature = (features.T * (expected * (1 - expected))) @ features + ridge
-            step = np.linalg.solve(curvature, features.T @ (is_decoy - expected) - ridge @ weights)
-            weights += step / max(1, np.abs(step).max())
-        if weights[1] > 0:  # stronger evidence is never less sure
-            return cls(np.log(weight * len(decoys) / len(real)), np.zeros(len(RIDGES)))
-        return cls(weights[0] + np.log(weight), weights[1:])
-
-    def rate(self, traits: np.ndarray) -> np.ndarray:
-        return np.exp(np.minimum(self.intercept + traits @ self.slopes, 0))
+    wins, decoys = (each[each[..., 0] > 0] for each in (real, decoys))
+    if not len(wins) or not len(decoys):
+        return np.zeros(real.shape[:-1])
+    features = np.pad(np.vstack((wins, decoys)), ((0, 0), (1, 0)), constant_values=1)
+    is_decoy = np.arange(len(features)) >= len(wins)
+    weights, ridge = np.zeros(features.shape[1]), np.diag([1e-6, *RIDGES])
+    for _ in range(40):
+        weights += logistic_step(features, is_decoy, expit(features @ weights), ridge, weights)
+    if weights[1] > 0:  # stronger evidence is never less sure
+        return np.full(real.shape[:-1], min(1, weight * len(decoys) / len(wins)))
+    return np.exp(np.minimum(weights[0] + np.log(weight) + real @ weights[1:], 0))

@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from scdm_dist.data.dataset import Dataset
 from scdm_dist.discovery import ranking, remnants
-from scdm_dist.discovery.calibration import Chance, DecoyEvidence, traits
+from scdm_dist.discovery.calibration import DecoyEvidence, false_share, traits
 from scdm_dist.discovery.orientation import Orientation
 from scdm_dist.discovery.prior import EdgePrior, Evidence
 from scdm_dist.discovery.rounds import Round, by_target
@@ -47,15 +47,13 @@ def posterior_odds(
     strength, weight = ranking.strength(log_odds, last), len(dataset.sources) / len(decoys.sources)
     real_traits = traits(real, last.facts["discount"], log_odds)
     decoy_traits = traits(decoys, trials.discount, of_decoys + prior.log_odds)
-    chance = Chance.of(real_traits, decoy_traits, weight)
+    chance = false_share(real_traits, decoy_traits, weight)
     if misfit:
         log_odds = remnants.tempered(log_odds, last, evidence, prior)
     if any(np.isnan(each).any() for each in (log_odds, strength, decoy_traits)):
         raise RunError("Some evidence came out as NaN. This is a fault in scdm-dist: please report it.")
     wins, decoy_wins = (int((each[..., 0] > 0).sum()) for each in (real_traits, decoy_traits))
-    return Odds(
-        log_odds, chance.rate(real_traits), strength, min(1, weight * decoy_wins / max(wins, 1)), misfit
-    )
+    return Odds(log_odds, chance, strength, min(1, weight * decoy_wins / max(wins, 1)), misfit)
 
 
 @dataclass

@@ -1,14 +1,12 @@
 """From each pair's Bayes factor to its posterior odds, in the light of the whole graph."""
 
 import numpy as np
-from scipy import sparse
-from scipy.special import expit, softmax
+from scipy.special import expit
 
 from scdm_dist.discovery.rounds import Round
 
 CONTEXT_RIDGE, MOST_PRIOR_LOG_ODDS = 2.0, 1.0
 MOST_MARGINAL_RATIO = 3.0
-RATES = 14
 
 
 def strength(log_odds: np.ndarray, last: Round, most_ratio: float = MOST_MARGINAL_RATIO) -> np.ndarray:
@@ -40,30 +38,8 @@ def reversed_pairs(sources: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.where((found >= 0) & (sources >= 0), values.ravel()[found], 0)
 
 
-def source_rates(sources: np.ndarray, evidence: np.ndarray, variables: int, targets: float) -> np.ndarray:
-    """[pair]: the log of the rate at which its source has children, judged from that source's other pairs.
-
-    Each source has one of a few rates, whose shares are learned by EM. With BF a pair's Bayes factor,
-    the likelihood of a rate is the product over the source's `targets` of 1 - rate + rate * BF.
-    """
-    rates = np.geomspace(min(0.1 / targets, 0.01), 0.5, RATES)
-
-    def likelihood(log_factors: np.ndarray) -> np.ndarray:
-        return np.log1p(rates * np.expm1(log_factors.clip(max=40))[..., None])
-
-    each, members = likelihood(evidence), sparse.eye_array(variables, format="csc")[:, sources]
-    # A pair that was not scored had less evidence than most that were.
-    unscored = (targets - members.sum(1)).clip(min=0)[:, None] * likelihood(
-        np.quantile(evidence, [0.1]).clip(max=0)
-    )
-    totals, shares = members @ each + unscored, np.full(RATES, 1 / RATES)
-    for _ in range(30):
-        shares = softmax(totals + np.log(shares), 1).sum(0) + 0.2
-    return np.log(softmax((totals + np.log(shares))[sources] - each, 1) @ rates)
-
-
 def prior_log_odds(sources: np.ndarray, evidence: np.ndarray, log_odds: float, pairs: int) -> np.ndarray:
-    """[target, slot]: a logistic prior, learned by EM, on the source's rate of children and on
+    """[target, slot]: a logistic prior, learned by EM, on how many other children the source has and on
     whether the reverse edge exists.
 
     The scored pairs hold nearly all edges but only a share of the rest, which shifts only the intercept.
@@ -72,8 +48,9 @@ def prior_log_odds(sources: np.ndarray, evidence: np.ndarray, log_odds: float, p
     if not real.any():
         return prior
     probability = expit(evidence + log_odds)
-    rates = source_rates(sources[real], evidence[real], len(sources), pairs / len(sources))
-    context = np.stack((rates, reversed_pairs(sources, probability)[real]), 1)
+    children = np.bincount(sources[real], probability[real], len(sources))
+    hub = np.log((children[sources] - probability + 1).clip(min=1) / (children.mean() + 1))
+    context = np.stack((hub[real], reversed_pairs(sources, probability)[real]), 1)
     features = np.pad(context - np.median(context, 0), ((0, 0), (1, 0)), constant_values=1)
     enrichment = -np.log(min(1, real.sum() / pairs))
     start = np.array([log_odds + enrichment, 0, 0])
@@ -81,8 +58,15 @@ def prior_log_odds(sources: np.ndarray, evidence: np.ndarray, log_odds: float, p
     for _ in range(20):
         logit = features @ weights
         expected, posterior = expit(logit), expit(logit - enrichment + evidence[real])
-        slope = features.T @ (posterior - expected) - ridge @ (weights - start)
-        step = np.linalg.solve((features.T * (expected * (1 - expected))) @ features + ridge, slope)
-        weights += step / max(1, np.abs(step).max())
+        weights += logistic_step(features, posterior, expected, ridge, weights - start)
     prior[real] = np.minimum(features @ weights - enrichment, MOST_PRIOR_LOG_ODDS)
     return prior
+
+
+def logistic_step(
+    features: np.ndarray, observed: np.ndarray, expected: np.ndarray, ridge: np.ndarray, penalised: np.ndarray
+) -> np.ndarray:
+    """A Newton step of a logistic regression whose `ridge` acts on `penalised`. No weight moves by over 1."""
+    curvature = (features.T * (expected * (1 - expected))) @ features + ridge
+    step = np.linalg.solve(curvature, features.T @ (observed - expected) - ridge @ penalised)
+    return step / max(1, np.abs(step).max())
